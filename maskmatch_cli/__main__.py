@@ -1,0 +1,3 @@
+from maskmatch_cli.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""The `maskmatch` command. Each module imports what is heavy inside its command, so that help is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from maskmatch_cli import __version__
+from maskmatch_cli.cli import check, evaluate, export, pick, predict, recipes, report, train
+from maskmatch_cli.console import notice
+from maskmatch_cli.errors import Failure, Stopped, UserError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("report")(report.report)
+app.command("predict")(predict.predict)
+app.command("export")(export.export)
+app.command("check")(check.check)
+app.command("pick")(pick.pick)
+app.add_typer(recipes.app, name="recipes")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Train an image classifier from a few labels and many unlabelled images."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="maskmatch")
+    except Stopped as stop:
+        notice(str(stop))
+        sys.exit(stop.exit_code)
+    except Failure as failure:
+        notice(f"Error: {failure}", style="red")
+        sys.exit(failure.exit_code)
+    except OSError as error:  # a path that may not be read or written, or a full disk
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        notice(f"Error: {cause}. Check the path, its permissions and the free space.", style="red")
+        sys.exit(UserError.exit_code if error.filename else Failure.exit_code)

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from maskmatch_cli.cli.options import JsonOption, RecipeArgument, SetOption, checked_overrides, print_json
+from maskmatch_cli.console import duration, show, stdout
+from maskmatch_cli.errors import UserError
+
+_DEFAULT_SHEET = Path("views.sheet.png")
+
+
+def check(
+    recipe: RecipeArgument,
+    out: Annotated[Path, typer.Option(help="Where to draw the augmented views.")] = _DEFAULT_SHEET,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Validate a recipe and its data, and estimate the run."""
+    overrides = checked_overrides(recipe, assignments)
+    from maskmatch_cli.data.sources.tree import SHEET_SUFFIX
+    from maskmatch_cli.report.tables import count_table
+    from maskmatch_cli.workflows.check import check
+    from maskmatch_cli.workflows.describe import describe_data
+
+    if out.exists() and not out.name.endswith(SHEET_SUFFIX):
+        raise UserError(f"{out} exists. Name a new file, or one that ends in {SHEET_SUFFIX}.")
+    result = check(recipe, out, overrides)
+    if as_json:
+        return print_json(result)
+    stdout.print(count_table(result["class_counts"]))
+    for line in (*describe_data(result), result["plan"]):
+        show(line)
+    show(
+        f"Estimated time {duration(result['estimated_seconds'])}, memory {result['estimated_memory_bytes'] / 2**30:.1f} "
+        f"GiB; the decoded images take {result['store_bytes'] / 2**20:,.1f} MiB of the cache."
+    )
+    show(f"Look at {out}: every view there should still show its class.")

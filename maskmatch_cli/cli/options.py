@@ -1,0 +1,31 @@
+"""Arguments and options that several commands take."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+RecipeArgument = Annotated[
+    str, typer.Argument(metavar="RECIPE", help="A TOML file, a bundled recipe's name, or a folder of images.")
+]
+CheckpointArgument = Annotated[Path, typer.Argument(metavar="CKPT", help="A run's ckpt.pt, or its folder.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe. Repeats."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else on stdout.")]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+
+
+def print_json(result: object) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def checked_overrides(recipe: str, assignments: list[str] | None) -> dict[str, object]:
+    """Parses `--set` and validates the recipe with it, so that a mistake is told before torch loads."""
+    from maskmatch_cli.recipe.loading import load_recipe, parse_overrides
+
+    overrides = parse_overrides(assignments or ())
+    load_recipe(recipe, overrides)
+    return overrides

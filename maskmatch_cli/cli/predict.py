@@ -1,0 +1,59 @@
+import codecs
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from maskmatch_cli.cli.options import CheckpointArgument, DeviceOption, JsonOption, print_json
+from maskmatch_cli.console import notice, progress
+from maskmatch_cli.errors import UserError
+
+
+def predict(
+    checkpoint: CheckpointArgument,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Image files, folders or zips.")],
+    out: Annotated[Path | None, typer.Option(help="A .csv or .json file. Default: CSV on stdout.")] = None,
+    top_k: Annotated[int, typer.Option(min=1, help="How many classes to list for each image.")] = 1,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Classify images."""
+    from maskmatch_cli.files import replacing
+    from maskmatch_cli.report.predictions import refuse_to_replace, write_csv, write_json
+    from maskmatch_cli.workflows.predict import Prediction, load
+
+    if out:
+        refuse_to_replace(out)
+    model = load(checkpoint, device)
+    top_k = min(top_k, len(model.classes))
+    predictions = model.predict(paths, top_k)
+    counts = {"classified": 0, "unreadable": 0}
+
+    with ExitStack() as stack:
+        file: Any = sys.stdout
+        if out:
+            file = codecs.getwriter("utf-8")(stack.enter_context(replacing(out)), "backslashreplace")
+        # A live progress line would tear the rows where both go to one terminal.
+        advance = (lambda done: None) if file.isatty() else stack.enter_context(progress("Classifying", 0))
+
+        def counted() -> Iterator[Prediction]:
+            for prediction in predictions:
+                counts["unreadable" if prediction.error else "classified"] += 1
+                if prediction.error:
+                    notice(f"Cannot read {prediction.path}: {prediction.error}")
+                advance(counts["classified"])
+                yield prediction
+
+        if out.suffix.lower() == ".json" if out else as_json:
+            write_json(counted(), file)
+        else:
+            write_csv(counted(), top_k, file)
+        if not counts["classified"]:
+            raise UserError("None of the files could be read. The lines above say why.")
+    unreadable = f"; {counts['unreadable']:,} could not be read" * bool(counts["unreadable"])
+    notice(f"Classified {counts['classified']:,} images{unreadable}." + (f" Wrote {out}" if out else ""))
+    if out and as_json:
+        print_json(counts | {"out": str(out)})

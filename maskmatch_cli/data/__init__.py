@@ -1,0 +1,1 @@
+"""From sources of images to one decoded store, labels and splits."""

@@ -1,0 +1,57 @@
+"""Batches of a store's images at the model's size."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskmatch_cli.data.preprocessing import Preprocessing
+from maskmatch_cli.data.resize import channels_first
+from maskmatch_cli.data.store import Store
+
+_UPLOAD_ROWS = 1024
+
+
+class Images:
+    def __init__(self, store: Store, preprocessing: Preprocessing) -> None:
+        self.store, self.preprocessing = store, preprocessing
+        self._resident: Tensor | None = None
+        # Where all images are alike, the store is one array and a batch is one gather.
+        self._dense: np.ndarray | None = None
+        readable = store.index[store.index["shape"][:, 0] > 0]
+        shape = readable["shape"][0].tolist()
+        if (readable["shape"] == shape).all() and (readable["type"] == readable["type"][0]).all():
+            self._dense = np.ndarray((len(readable), *shape), readable["type"][0].decode(), store.data.data)
+            self._slots = store.index["offset"] // self._dense[0].nbytes
+
+    def digests(self, rows: np.ndarray) -> np.ndarray:
+        return self.store.index["digest"][rows]
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        """uint8 [B, C, S, S] on the host."""
+        if self._dense is not None:
+            return self.preprocessing.apply(self._dense[self._slots[rows]])
+        return torch.stack([self.preprocessing.apply(self.store.pixels(row)) for row in rows.tolist()])
+
+    def keep_on(self, device: torch.device, rows: np.ndarray, budget: int) -> bool:
+        """Moves `rows` to the device if they fit in `budget` bytes. Otherwise `take_to` streams them."""
+        p = self.preprocessing
+        dense = self._dense
+        # Images that only need enlarging wait on the device at their own, smaller size.
+        plain = dense is not None and dense.dtype == np.uint8 and p.bands == list(range(dense.shape[3]))
+        shape = (p.channels, *(dense.shape[1:3] if dense is not None and plain else (p.image_size,) * 2))
+        if len(rows) * np.prod(shape) > budget:
+            return False
+        self._resident = torch.empty(len(rows), *shape, dtype=torch.uint8, device=device)
+        self._place = np.zeros(len(self.store.index), np.int64)
+        self._place[rows] = np.arange(len(rows))
+        for start in range(0, len(rows), _UPLOAD_ROWS):
+            part = rows[start : start + _UPLOAD_ROWS]
+            images = channels_first(dense[self._slots[part]]) if dense is not None and plain else self.take(part)
+            self._resident[start : start + len(part)] = images
+        return True
+
+    def take_to(self, device: torch.device, rows: np.ndarray) -> Tensor:
+        if self._resident is None:
+            return self.take(rows).to(device, non_blocking=True).contiguous()
+        places = torch.from_numpy(self._place[rows]).to(device, non_blocking=True)
+        return self.preprocessing.enlarge(self._resident[places])

@@ -1,0 +1,75 @@
+"""How decoded pixels become a model's input. It is stored with the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from maskmatch_cli.data.items import Unreadable
+from maskmatch_cli.data.reading import Decoding
+from maskmatch_cli.data.resize import channels_first, resize
+
+_PERCENTILES = (0.1, 99.9)
+_VALUES_FOR_SCALE = 4_000_000  # a band
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    image_size: int
+    interpolation: str
+    mean: list[float]
+    std: list[float]
+    file_bands: int  # grey counts as 3
+    bands: list[int]  # the file's bands that the model takes, from 0
+    rgb: list[int]  # the model's channels that stand for red, green and blue
+    scale: list[list[float]] | None  # the values of each channel that become 0 and 255, for deep images
+    nodata: float | None
+
+    @property
+    def channels(self) -> int:
+        return len(self.bands)
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.image_size, self.interpolation, self.nodata)
+
+    def apply(self, pixels: np.ndarray) -> Tensor:
+        """Decoded [..., H, W, bands] to uint8 [..., channels, S, S]."""
+        if band_count(pixels.shape[-1]) != self.file_bands:
+            raise Unreadable(f"has {pixels.shape[-1]} bands, and the model takes images with {self.file_bands}")
+        pixels = select_bands(pixels, self.bands)
+        if pixels.dtype != np.uint8:
+            if self.scale is None:
+                raise Unreadable("has more than 8 bits, and the model was trained on 8-bit images")
+            low, high = np.array(self.scale, np.float32).T
+            pixels = np.nan_to_num((pixels - low) / (high - low) * 255).clip(0, 255).round().astype(np.uint8)
+        images = channels_first(pixels)
+        return self.enlarge(images) if images.ndim == 4 else self.enlarge(images[None])[0]
+
+    def enlarge(self, images: Tensor) -> Tensor:
+        return resize(images, self.image_size, self.image_size, self.interpolation)
+
+
+def band_count(stored: int) -> int:
+    return 3 if stored == 1 else stored
+
+
+def select_bands(pixels: np.ndarray, bands: list[int]) -> np.ndarray:
+    if pixels.shape[-1] == 1:
+        return pixels.repeat(len(bands), -1)
+    return pixels if bands == list(range(pixels.shape[-1])) else np.ascontiguousarray(pixels[..., bands])
+
+
+def measure_scale(images: Sequence[np.ndarray], bands: list[int]) -> list[list[float]]:
+    """Each band's low and high percentile over `images`, leaving out missing values."""
+    stride = sum(image.shape[0] * image.shape[1] for image in images) // _VALUES_FOR_SCALE | 1
+    values = np.concatenate([select_bands(image.reshape(-1, image.shape[2])[::stride], bands) for image in images])
+    scale = []
+    for band in values.astype(np.float32).T:
+        band = band[np.isfinite(band)]
+        low, high = np.percentile(band, _PERCENTILES).tolist() if len(band) else (0.0, 1.0)
+        if high <= low:  # nearly constant, as in a sparse stain
+            low, high = float(band.min()), float(band.max())
+        scale.append([low, high if high > low else low + max(abs(low), 1.0)])
+    return scale

@@ -1,0 +1,86 @@
+"""Reading many items at once: decoded, shrunk and in order, in bounded memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from maskmatch_cli.data.decode import decode
+from maskmatch_cli.data.items import Item, Unreadable
+from maskmatch_cli.data.resize import shrink
+from maskmatch_cli.errors import first_line
+
+_ITEMS_A_TASK = 16
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Decoding(NamedTuple):
+    """All that decides an image's stored pixels, apart from the image."""
+
+    size: int
+    interpolation: str
+    nodata: float | None
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # [H, W, C]; no side is longer than the decoding's size
+    content: int  # hash of the file
+    digest: int  # hash of `pixels`: equal for one picture saved in two ways
+
+
+def read_item(
+    item: Item, decoding: Decoding, known: Callable[[int], Decoded | None] = lambda content: None
+) -> Decoded | Unreadable:
+    """`known` may supply the result for a file's hash, which spares a moved file its decoding."""
+    try:
+        data = item.read()
+        content = xxh3_64_intdigest(data) if isinstance(data, bytes) else _hash_pixels(data)
+        if (found := known(content)) is not None:
+            return found
+        pixels, nodata = decode(data, decoding.size) if isinstance(data, bytes) else (np.atleast_3d(data), None)
+        pixels = _mark_missing(pixels, nodata if decoding.nodata is None else decoding.nodata)
+        pixels = np.ascontiguousarray(shrink(pixels, decoding.size, decoding.interpolation))
+    except Unreadable as error:
+        return error.with_traceback(None)
+    except Exception as error:  # every decoder has its own ways to fail on a damaged file
+        return Unreadable(first_line(error))
+    return Decoded(pixels, content, _hash_pixels(pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels))
+
+
+def in_parallel(function: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:
+    """Like `map`, on threads that run only a little ahead. Decoders and resizing release the GIL."""
+    workers = min(os.cpu_count() or 1, max(torch.get_num_threads(), 2), 16)
+    inputs = iter(inputs)
+    pending: deque[Future[list[R]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        while (chunk := list(islice(inputs, _ITEMS_A_TASK))) or pending:
+            if chunk:
+                pending.append(pool.submit(lambda chunk: [function(one) for one in chunk], chunk))
+            if not chunk or len(pending) > 2 * workers:
+                yield from pending.popleft().result()
+
+
+def _mark_missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype == np.uint16 and nodata is None:
+        return pixels
+    with np.errstate(over="ignore"):
+        values = pixels.astype(np.float32)
+        missing = ~np.isfinite(values) if nodata is None else ~np.isfinite(values) | (values == np.float32(nodata))
+    values[missing] = np.nan
+    return values
+
+
+def _hash_pixels(pixels: np.ndarray) -> int:
+    state = xxh3_64(f"{pixels.shape}{pixels.dtype.str}".encode())
+    state.update(np.ascontiguousarray(pixels).data)
+    return state.intdigest()

@@ -1,0 +1,40 @@
+"""Antialiased resizing that agrees with Pillow's to within rounding, and is several times faster."""
+
+import warnings
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Decoded and memory-mapped pixels are read-only, and nothing here writes to them.
+warnings.filterwarnings("ignore", message="The given NumPy array is not writable")
+
+
+def channels_first(pixels: np.ndarray) -> Tensor:
+    """A view of [..., H, W, C] as [..., C, H, W]."""
+    return torch.from_numpy(pixels).movedim(-1, -3)
+
+
+def resize(images: Tensor, height: int, width: int, interpolation: str) -> Tensor:
+    """images: [B, C, H, W], uint8 or float."""
+    if images.shape[2:] == (height, width):
+        return images
+    if images.dtype == torch.uint8 and not images.is_cpu:  # only the CPU has a uint8 kernel
+        return resize(images.float(), height, width, interpolation).round_().clamp_(0, 255).to(torch.uint8)
+    return F.interpolate(images, (height, width), mode=interpolation, antialias=True)
+
+
+def shrink(pixels: np.ndarray, size: int, interpolation: str) -> np.ndarray:
+    """Squashes each side of [H, W, C] that is longer than `size`. NaN stays out of the averages."""
+    height, width = min(pixels.shape[0], size), min(pixels.shape[1], size)
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    if pixels.dtype == np.uint8:
+        result = resize(channels_first(pixels)[None], height, width, interpolation)
+    else:
+        values = channels_first(pixels.astype(np.float32, copy=False))[None]
+        known = resize(values.isfinite().float(), height, width, interpolation)
+        result = resize(values.nan_to_num(0, 0, 0), height, width, interpolation) / known
+        result[known < 0.5] = torch.nan
+    return result[0].permute(1, 2, 0).numpy()

@@ -1,0 +1,83 @@
+"""Named data sets, split as USB splits them."""
+
+import os
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from maskmatch_cli.data.download import download
+from maskmatch_cli.data.items import Listing, array_entries
+from maskmatch_cli.data.sources.cifar import list_cifar
+from maskmatch_cli.data.sources.folder import list_folder
+from maskmatch_cli.errors import UserError
+
+
+class Published(NamedTuple):
+    local_names: tuple[str, ...]  # looked for in MASKMATCH_DATA, in any case; the first is the publisher's
+    url: str
+    checksum: str
+
+
+PUBLISHED = {
+    "eurosat": Published(
+        ("EuroSAT_RGB.zip", "EuroSAT_RGB", "EuroSAT.zip", "EuroSAT", "2750"),
+        "https://zenodo.org/records/7711810/files/EuroSAT_RGB.zip",
+        "md5:f46e308c4d50d4bf32fedad2d3d62f3b",
+    ),
+    "cifar100": Published(
+        ("cifar-100-python.tar.gz", "cifar-100-python", "cifar100", "cifar-100", "CIFAR-100-dataset"),
+        "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+        "md5:eb9058c3a382ffc7106e4002c42a8d85",
+    ),
+}
+
+
+def list_benchmark(name: str) -> Listing:
+    if name == "digits":
+        return _digits()
+    path = _locate(PUBLISHED[name])
+    if name == "cifar100" and (path.is_file() or (path / "meta").is_file()):
+        return list_cifar(path)
+    result = list_folder(path, [])
+    sizes = Counter(entry.label for entry in result.entries)
+    expected = 10 if name == "eurosat" else 100
+    if len(sizes) != expected or None in sizes:
+        raise UserError(
+            f"{path} does not hold {name}'s {expected} class folders. Replace it, or remove it to download."
+        )
+    if name == "eurosat":  # of each class, with names sorted as text, the last fifth is test
+        result.entries.sort(key=lambda entry: entry.item.name)
+        seen: Counter[str | None] = Counter()
+        for row, entry in enumerate(result.entries):
+            seen[entry.label] += 1
+            if seen[entry.label] > int(0.8 * sizes[entry.label]):
+                result.entries[row] = entry._replace(split="test")
+    return result
+
+
+def _locate(published: Published) -> Path:
+    if folder := os.environ.get("MASKMATCH_DATA"):
+        root = Path(folder).expanduser().absolute()
+        if not root.is_dir():
+            raise UserError(
+                f"MASKMATCH_DATA names {folder}, which is not a folder. Correct it, or unset it to download."
+            )
+        present = {path.name.lower(): path for path in root.iterdir()}
+        for name in published.local_names:
+            if name.lower() in present:
+                return present[name.lower()]
+    advice = f"Check the connection, or put {published.local_names[0]} in a folder and set MASKMATCH_DATA to it."
+    return download(published.url, published.checksum, advice=advice)
+
+
+def _digits() -> Listing:
+    # Read from scikit-learn's file, because importing its data sets takes a second.
+    package = find_spec("sklearn")
+    assert package and package.origin
+    table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",", dtype=int)
+    images = (table[:, :64].reshape(-1, 8, 8) * (255 / 16)).round().astype(np.uint8)
+    entries = array_entries(images, [str(label) for label in table[:, 64]], "train", "digits", "digits")
+    return Listing([e._replace(split="test") if row % 5 == 0 else e for row, e in enumerate(entries)])

@@ -1,0 +1,79 @@
+"""CSV files of `path,label`, as spreadsheets save them."""
+
+import csv
+import io
+import re
+from typing import NamedTuple
+
+from maskmatch_cli.errors import UserError
+
+_DELIMITERS = ",;\t"
+_PATH_HEADERS = ("path", "file", "filename", "file_name", "filepath", "image")
+_LABEL_HEADERS = ("label", "class")
+_ROWS_ABOVE_HEADER = 20
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+
+
+class Row(NamedTuple):
+    line: int
+    path: str
+    label: str | None
+
+
+class LabelTable(NamedTuple):
+    rows: list[Row]
+    header: list[str]  # in lower case
+    delimiter: str
+    path_column: int
+
+
+class NoHeader(UserError):
+    """The file is not a labels table at all."""
+
+
+def read_table(data: bytes, name: str) -> LabelTable:
+    try:
+        text = data.decode("utf-8-sig")
+        for delimiter in _DELIMITERS:
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+            for _, cells in zip(range(_ROWS_ABOVE_HEADER), reader, strict=False):
+                header = [cell.strip().lower() for cell in cells]
+                paths = [header.index(word) for word in _PATH_HEADERS if word in header]
+                labels = [header.index(word) for word in _LABEL_HEADERS if word in header]
+                if paths and labels:
+                    if header.count(header[labels[0]]) > 1:
+                        raise UserError(f"{name} has two {header[labels[0]]} columns. Remove one.")
+                    numbered = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+                    rows = [_row(name, *row, header, paths[0], labels[0]) for row in numbered if any(row[1])]
+                    return LabelTable([row for row in rows if row], header, delimiter, paths[0])
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except csv.Error as error:
+        raise UserError(f"{name} is not valid CSV ({error}). Save it as 'CSV UTF-8'.") from None
+    raise NoHeader(f"{name} has no header row. Its first line should be: path,label")
+
+
+def _row(name: str, line: int, cells: list[str], header: list[str], path_at: int, label_at: int) -> Row | None:
+    if [cell.lower() for cell in cells] == header:  # two tables pasted together
+        return None
+    if any(cells[len(header) :]):
+        raise UserError(f"{name}, line {line}: more cells than the header has. Quote text that holds the separator.")
+    path, label = (cells[column] if column < len(cells) else "" for column in (path_at, label_at))
+    if not path:
+        raise UserError(f"{name}, line {line}: a row without a path. Fill it in or remove the row.")
+    if "\n" in label or "\r" in label:
+        raise UserError(f"{name}, line {line}: a label that spans lines. Look for an unclosed quote above.")
+    if label.startswith("'") and _FORMULA.match(label[1:]):  # undoes `label_cell`
+        label = label[1:]
+    return Row(line, path.replace("\\", "/"), label or None)
+
+
+def label_cell(text: str) -> str:
+    """`text` in a form that no spreadsheet takes for a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def path_cell(path: str) -> str:
+    """The same for a path, which stays a path to the same file."""
+    return f"./{path}" if _FORMULA.match(path) else path

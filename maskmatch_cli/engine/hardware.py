@@ -1,0 +1,67 @@
+"""The device and the precision to compute in."""
+
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from maskmatch_cli.errors import UserError
+from maskmatch_cli.models.classifier import Classifier
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        found = ["cpu"]
+        found += ["mps"] * torch.backends.mps.is_available()
+        found += [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["cuda"] * torch.cuda.is_available()
+        if device == "auto":
+            device = "cuda" if "cuda" in found else "mps" if "mps" in found else "cpu"
+        if device not in found:
+            raise UserError(
+                f"The device is set to {device}, which this machine lacks. Choose from: auto, {', '.join(found)}."
+            )
+        chosen = torch.device(device)
+        return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision)
+
+    def autocast(self) -> Any:
+        if self.precision == "fp32":
+            return torch.autocast("cpu", enabled=False)
+        return torch.autocast(self.device.type, _DTYPES[self.precision])
+
+    def place(self, classifier: Classifier) -> Classifier:
+        # Under BatchNorm a dropped row would change the others' statistics.
+        batch_norm = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in classifier.modules())
+        classifier.drop_rows = self.device.type == "cpu" and not batch_norm
+        return classifier.to(self.device)
+
+    def memory_for_images(self) -> int:
+        """Bytes of the device that the image store may take; the rest is the model's."""
+        if self.device.type == "cuda":
+            return torch.cuda.mem_get_info(self.device)[0] // 3
+        return torch.mps.recommended_max_memory() // 8 if self.device.type == "mps" else 0
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
+        name = (
+            "Apple GPU" if self.device.type == "mps" else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+        )
+        return f"{name}, {self.precision}"
+
+
+def _fastest_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        capability = torch.cuda.get_device_capability(device)
+        return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
+    # Without these instructions a CPU emulates bf16, which is slower than fp32.
+    native = device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return "bf16" if native else "fp32"

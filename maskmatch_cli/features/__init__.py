@@ -1,0 +1,1 @@
+"""Pure functions of embeddings. None builds an n-by-n matrix."""

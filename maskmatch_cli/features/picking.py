@@ -1,0 +1,41 @@
+"""Which images to label: typical ones, from parts of the pool that have no label yet."""
+
+import warnings
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from sklearn.cluster import KMeans
+from torch import Tensor
+
+from maskmatch_cli.features.graph import build_graph
+
+_SMOOTHING_STEPS = 8
+_CLUSTERED = 30_000
+_WIDTH = 64
+
+
+def choose(vectors: Tensor, count: int, taken: np.ndarray, seed: int, need: np.ndarray | None = None) -> np.ndarray:
+    """Positions of `count` of the unit vectors [n, D], none of them `taken` (a mask).
+
+    The pool is cut into one cluster for each image taken or wanted. Clusters without a taken image come
+    first, the largest foremost, or those with the most `need` [n]. Each gives its most central image.
+    """
+    # Averaging over the graph draws each natural group together and leaves outliers no cluster of their own.
+    walk, points = build_graph(vectors).walk, vectors[:, :_WIDTH].numpy()
+    for _ in range(_SMOOTHING_STEPS):
+        points = walk @ points
+    points = F.normalize(torch.from_numpy(points), dim=1).numpy()
+    sample = points[:: -(-len(points) // _CLUSTERED)]
+    clusters = min(count + int(taken.sum()), len(sample))
+    with warnings.catch_warnings(action="ignore"):  # of empty clusters, which only pass on their turn
+        means = KMeans(clusters, n_init=4 if clusters <= 100 else 1, random_state=seed).fit(sample)
+    cluster = means.predict(points)
+
+    centrality = np.einsum("nd,nd->n", points, means.cluster_centers_[cluster])
+    free = np.flatnonzero(~taken)
+    free = free[np.lexsort((-centrality[free], cluster[free]))]
+    place = np.arange(len(free)) - np.searchsorted(cluster[free], cluster[free])  # within its cluster
+    turn = place + np.bincount(cluster[taken], minlength=clusters)[cluster[free]]
+    weight = np.bincount(cluster, need, minlength=clusters)[cluster[free]]
+    return free[np.lexsort((-weight, turn))[:count]]

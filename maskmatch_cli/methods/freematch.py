@@ -1,0 +1,56 @@
+"""FreeMatch (Wang et al., 2023): adaptive class thresholds from 1/C, and a fairness term."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskmatch_cli.methods.base import Batch, Method, Outcome
+from maskmatch_cli.methods.terms import one_hot, pseudo_label_loss, usage
+from maskmatch_cli.methods.thresholds import AdaptiveThresholds
+from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.recipe.fields import settled
+from maskmatch_cli.recipe.methods import FreeMatchSettings
+
+
+class FreeMatch(Method):
+    histogram: Tensor  # the running share of each class among the pseudo-labels
+
+    def __init__(self, classifier: Classifier, settings: FreeMatchSettings) -> None:
+        super().__init__(classifier)
+        self.settings = settings
+        classes = classifier.classes
+        self.thresholds = AdaptiveThresholds(classes, settled(settings.momentum), 1 / classes)
+        self.register_buffer("histogram", torch.full((classes,), 1 / classes))
+
+    def forward(self, batch: Batch) -> Outcome:
+        s = self.settings
+        probabilities = self.guess(batch, s.weak_drop_path)
+        thresholds = self.thresholds(probabilities)
+        confidence, guesses = probabilities.max(1)
+        accepted = confidence >= thresholds[guesses]
+        guessed = one_hot(guesses, len(thresholds)).to(thresholds.dtype)
+        self.histogram.lerp_(guessed.mean(0), 1 - self.thresholds.momentum)
+
+        labeled, strong = self.classify(batch, labeled=None, strong=accepted)
+        supervised = F.cross_entropy(labeled, batch["labels"])
+        unsupervised = pseudo_label_loss(strong, guesses, accepted)
+        fairness = self._fairness(strong, accepted)
+
+        terms = {"loss_supervised": supervised, "loss_unsupervised": unsupervised, "loss_fairness": fairness}
+        loss = supervised + s.lambda_u * unsupervised + s.lambda_fairness * fairness
+        return Outcome(loss, terms | usage(guesses, accepted, thresholds, bool(s.lambda_u)))
+
+    def _fairness(self, strong: Tensor, accepted: Tensor) -> Tensor:
+        weight = accepted[:, None].to(strong.dtype)
+        counts = (one_hot(strong.argmax(1), strong.shape[1]) * weight).sum(0)
+        running = _per_prediction(self.thresholds.by_class, self.histogram)
+        current = _per_prediction((strong.softmax(1) * weight).sum(0), counts)
+        return (running * (current + 1e-12).log()).sum() * accepted.any()
+
+
+def _per_prediction(probability: Tensor, histogram: Tensor) -> Tensor:
+    """Each class's probability over how often it was predicted, as a distribution; unpredicted classes get 0."""
+    return F.normalize(probability * (histogram > 0) / histogram.clamp(min=1e-12), p=1, dim=0)
+
+
+METHOD = FreeMatch

@@ -1,0 +1,84 @@
+"""The classifier for timm's plain vision transformers, which can also encode part of an image."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import Attention, PatchEmbed
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+from maskmatch_cli.models.blocks import residual_stream, run_block
+from maskmatch_cli.models.classifier import Classifier
+
+_DESCRIBED_DEPTHS = 5
+
+
+def is_plain_vit(model: Any) -> bool:
+    return (
+        type(model) is VisionTransformer
+        and type(model.patch_embed) is PatchEmbed
+        and all(type(b) is Block and type(b.attn) is Attention and b.attn.gate is None for b in model.blocks)
+    )
+
+
+class ViTClassifier(Classifier):
+    def __init__(
+        self, backbone: nn.Module, mean: Sequence[float], std: Sequence[float], drop_path: float = 0.0
+    ) -> None:
+        super().__init__(backbone, mean, std)
+        self.depth = len(self.backbone.blocks)
+        self.patch_size: int = self.backbone.patch_embed.patch_size[0]
+        self.grid: int = self.backbone.patch_embed.grid_size[0]
+        self.prefix: int = self.backbone.num_prefix_tokens  # class and register tokens
+        self.drop_rates = [drop_path * index / max(self.depth - 1, 1) for index in range(self.depth)]
+
+    def patches(self, images: Tensor) -> Tensor:
+        """Normalised pixels by patch: [B, N, C * P * P]."""
+        cells = (self.grid, self.patch_size)
+        pixels = self.normalize(images).unflatten(3, cells).unflatten(2, cells)  # [B, C, G, P, G, P]
+        return pixels.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+
+    def encode(self, patches: Tensor, visible: Tensor, path_draws: Tensor | None = None) -> Tensor:
+        """Tokens of the `visible` [B, V] patches, which see no others: [B, prefix + V, D]."""
+        x = self._embed(patches)
+        kept = x[:, self.prefix :].gather(1, visible[..., None].expand(-1, -1, x.shape[2]))
+        *_, x = self._blocks(torch.cat([x[:, : self.prefix], kept], 1), path_draws)
+        return self.backbone.norm(x)
+
+    def features(self, images: Tensor, path_draws: Tensor | None = None) -> Tensor:
+        class_token_only = self.backbone.global_pool == "token"
+        for x in self._blocks(self._embed(self.patches(images)), path_draws, class_token_only):
+            last = x
+        return self._pool(last)
+
+    def descriptors(self, images: Tensor) -> Tensor:
+        """Mean patch token and first token at several depths; early ones tell texture, late ones objects."""
+        stride = max(self.depth // (_DESCRIBED_DEPTHS + 1), 1)
+        depths = range(self.depth - 1, -1, -stride)[:_DESCRIBED_DEPTHS]
+        parts = []
+        for index, x in enumerate(self._blocks(self._embed(self.patches(images)))):
+            if index in depths:
+                tokens = self.backbone.norm(x)
+                parts += [tokens[:, self.prefix :].mean(1), tokens[:, 0]]
+        return torch.stack([*parts[:-1], self._pool(x)], 1)
+
+    def _embed(self, patches: Tensor) -> Tensor:
+        embed = self.backbone.patch_embed
+        x = embed.norm(F.linear(patches, embed.proj.weight.flatten(1), embed.proj.bias))
+        if self.backbone.dynamic_img_size:  # such a model takes its patches as a grid
+            x = x.unflatten(1, (self.grid, self.grid))
+        return residual_stream(self.backbone.norm_pre(self.backbone._pos_embed(x)))
+
+    def _blocks(self, x: Tensor, path_draws: Tensor | None = None, class_token_only: bool = False) -> Iterator[Tensor]:
+        for index, (block, rate) in enumerate(zip(self.backbone.blocks, self.drop_rates, strict=True)):
+            scales = None
+            if rate and path_draws is not None:
+                scales = (path_draws[:, index] >= rate).to(path_draws.dtype) / (1 - rate)
+            x = run_block(block, x, scales, class_token_only and index == self.depth - 1, self.drop_rows)
+            yield x
+
+    def _pool(self, x: Tensor) -> Tensor:
+        x = self.backbone.norm(x.to(self.mean.dtype))
+        return self.backbone.forward_head(x, pre_logits=True)

@@ -1,0 +1,1 @@
+"""Recipes: schemas, `extends`, `--set` and readable errors. Imports no torch."""

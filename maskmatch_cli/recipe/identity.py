@@ -1,0 +1,50 @@
+"""When two recipes describe the same run."""
+
+from typing import Any
+
+from maskmatch_cli.recipe.loading import DATA_PATH_KEYS, Tables
+from maskmatch_cli.recipe.schema import Recipe
+
+# A resume may change these. The data is recognised by its fingerprint, not by where it is.
+_FREE_KEYS = {
+    *(f"data.{key}" for key in DATA_PATH_KEYS),
+    *(f"train.{key}" for key in ("device", "precision", "eval_every", "log_every", "checkpoint_every")),
+}
+
+
+def identity(recipe: Recipe) -> dict[str, Any]:
+    """The values that decide what a run learns, by dotted key."""
+    return {key: value for key, value in _flatten(recipe.tables()).items() if key not in _FREE_KEYS}
+
+
+def with_stored_autos(recipe: Recipe, stored: Recipe) -> Recipe:
+    """`recipe` with each `auto` as an earlier start resolved it, except those that describe the machine."""
+    known = _flatten(stored.tables())
+    del known["train.device"], known["train.precision"]
+
+    def fill(value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {name: fill(inner, f"{key}{name}.") for name, inner in value.items()}
+        if isinstance(value, list):
+            return [fill(inner, f"{key}{index}.") for index, inner in enumerate(value)]
+        return known.get(key[:-1], value) if value == "auto" else value
+
+    return Recipe.model_validate(fill(recipe.tables(), ""))
+
+
+def differences(recipe: Recipe, stored: Recipe) -> list[str]:
+    new, old = identity(recipe), identity(stored)
+    return [
+        f"{key}: {old.get(key, 'unset')} there, {new.get(key, 'unset')} now"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]
+
+
+def _flatten(tables: Tables, prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tables.items():
+        if value and isinstance(value, list) and isinstance(value[0], dict):
+            value = {str(index): table for index, table in enumerate(value)}
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

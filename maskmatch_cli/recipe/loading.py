@@ -1,0 +1,129 @@
+"""From a recipe's file, name or folder of images, and `--set`, to a validated recipe."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli
+from pydantic import ValidationError
+
+from maskmatch_cli.errors import UserError, listing, suggestion
+from maskmatch_cli.recipe.bundled import bundled_recipes
+from maskmatch_cli.recipe.explain import explain
+from maskmatch_cli.recipe.schema import BENCHMARKS, Recipe
+
+Tables = dict[str, Any]
+
+DATA_SUFFIXES = (".zip", ".npz", ".parquet", ".csv")
+DATA_PATH_KEYS = ("source", "labels", "unlabeled", "test")
+# These keys choose what the rest of their table means, so a new value discards the inherited table.
+_SELECTORS = {"method": ("name", "maskmatch"), "augment": ("preset", "mild")}
+
+
+def load_recipe(target: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """`target` is a TOML file, a bundled recipe's name, or images for the default recipe."""
+    path = Path(os.path.expanduser(target))
+    if str(target) not in bundled_recipes() and (
+        path.is_dir() or path.suffix.lower() in DATA_SUFFIXES or str(target) in BENCHMARKS
+    ):
+        tables = _anchor({"data": {"source": str(target)}}, Path.cwd())
+    else:
+        tables = _read(find_recipe(str(target), Path.cwd()), ())
+    changes: Tables = {}
+    for key, value in (overrides or {}).items():
+        for name in reversed(key.split(".")):
+            value = {name: os.fspath(value) if isinstance(value, Path) else value}
+        changes = _merge(changes, value)
+    tables = _inherit(tables, _anchor(changes, Path.cwd()))
+    return validate(tables, f"{target} with --set" if overrides else str(target))
+
+
+def validate(tables: Tables, origin: str) -> Recipe:
+    try:
+        return Recipe.model_validate(tables)
+    except ValidationError as error:
+        raise UserError(f"{origin} is not a valid recipe:{listing(explain(error))}") from None
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """`key=value` pairs. A value is TOML where it parses as that, else text; `none` unsets the key."""
+    overrides: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise UserError(f"--set {assignment}: expected key=value, as in --set train.steps=500.")
+        try:
+            value = tomli.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            value = None if text == "none" else text
+        # A folder may well be called 2024.
+        is_path = key.removeprefix("data.") in DATA_PATH_KEYS and not isinstance(value, str | None)
+        overrides[key] = text if is_path else value
+    return overrides
+
+
+def find_recipe(name: str, base: Path) -> Path:
+    bundled = bundled_recipes()
+    path = base / os.path.expanduser(name)
+    if os.path.isfile(path):
+        return path.resolve()
+    if name in bundled:
+        return bundled[name].resolve()
+    raise UserError(f"{name}: no such file, folder or bundled recipe. {suggestion(Path(name).stem, bundled)}")
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> Tables:
+    if path in children:
+        raise UserError(f"{path}: `extends` leads back to this file. Remove one link of the circle.")
+    try:
+        tables = _anchor(tomli.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: not UTF-8 text. A recipe is a TOML file saved as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{path}: broken TOML: {error}. Write one `key = value` a line, with text in straight "
+            "quotes and Windows paths in single quotes."
+        ) from None
+    parent = tables.pop("extends", None)
+    if parent is None:
+        return tables
+    if not isinstance(parent, str):
+        raise UserError(f"{path}: `extends` should be one recipe's name or path, in quotes.")
+    return _inherit(_read(find_recipe(parent, path.parent), (*children, path)), tables)
+
+
+def _anchor(tables: Tables, base: Path) -> Tables:
+    """Makes paths absolute, while it is still known what they are relative to."""
+
+    def absolute(table: Any, key: str) -> None:
+        value = table.get(key) if isinstance(table, dict) else None
+        if not isinstance(value, str) or not value or "\0" in value:
+            return
+        if not ((key == "source" and value in BENCHMARKS) or (key == "weights" and "://" in value)):
+            table[key] = os.path.abspath(base / os.path.expanduser(value))
+
+    for key in DATA_PATH_KEYS:
+        absolute(tables.get("data"), key)
+    warm_start = tables.get("warm_start")
+    encoders = warm_start.get("encoders") if isinstance(warm_start, dict) else None
+    for model in (tables.get("model"), *(encoders if isinstance(encoders, list) else ())):
+        absolute(model, "weights")
+    return tables
+
+
+def _inherit(parent: Tables, child: Tables) -> Tables:
+    parent = dict(parent)
+    for table, (key, default) in _SELECTORS.items():
+        old, new = parent.get(table), child.get(table)
+        if isinstance(old, dict) and isinstance(new, dict) and key in new and new[key] != old.get(key, default):
+            del parent[table]
+    return _merge(parent, child)
+
+
+def _merge(parent: Tables, child: Tables) -> Tables:
+    merged = dict(parent)
+    for key, value in child.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merge(merged[key], value) if both_tables else value
+    return merged

@@ -1,0 +1,120 @@
+"""What a recipe may say. The defaults here are the default recipe; docs/recipes.md explains each key."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from maskmatch_cli.recipe.augment import AugmentSettings
+from maskmatch_cli.recipe.fields import Auto, BelowOne, Count, ImageSize, Positive, Share, Table, Text, Weight
+from maskmatch_cli.recipe.methods import MaskMatchSettings, MethodSettings
+
+BENCHMARKS = ("cifar100", "digits", "eurosat")
+DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+
+Batch = Annotated[Count, Field(le=65536)]
+
+
+class DataSettings(Table):
+    source: Text
+    labels: Text | None = None
+    unlabeled: Text | None = None
+    test: Text | None = None
+    labels_per_class: Count | None = None
+    validation: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    classes: list[str] = Field(default_factory=list)
+    bands: Annotated[list[Count], Field(min_length=1)] | None = None
+    rgb_bands: Annotated[list[Count], Field(min_length=3, max_length=3)] | None = None
+    nodata: float | None = None
+
+    @model_validator(mode="after")
+    def _rgb_among_bands(self) -> Self:
+        if self.bands and self.rgb_bands and not set(self.rgb_bands) <= set(self.bands):
+            raise ValueError("rgb_bands names a band that bands leaves out. Add it to bands")
+        return self
+
+
+class EncoderSettings(Table):
+    name: Text = DEFAULT_MODEL
+    image_size: ImageSize | Auto = "auto"
+    patch_size: Count | None = None
+    pretrained: bool = True
+    weights: Text | None = None
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    mean: list[float] | None = None
+    std: list[Positive] | None = None
+
+    @model_validator(mode="after")
+    def _whole_patches(self) -> Self:
+        if self.patch_size and self.image_size != "auto" and self.image_size % self.patch_size:
+            raise ValueError(f"image_size must be a multiple of patch_size, {self.patch_size}")
+        return self
+
+
+class ModelSettings(EncoderSettings):
+    drop_path: BelowOne = 0.0
+    head: Literal["fitted", "random"] = "fitted"
+
+
+class OptimizerSettings(Table):
+    lr: Annotated[Positive, Field(le=1)] = 2e-5
+    weight_decay: Weight = 5e-4
+    layer_decay: Annotated[Positive, Field(le=1)] = 0.9
+    warmup: BelowOne = 0.1
+    final_lr: Share = 0.0
+    ema: BelowOne | Auto = "auto"
+    clip: Weight = 1.0
+
+
+class TrainSettings(Table):
+    steps: Count | Auto = "auto"
+    labeled_batch: Batch | Auto = "auto"
+    unlabeled_batch: Batch | Auto = "auto"
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]{1,2})?)$")] = "auto"
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    eval_every: Count | Auto = "auto"
+    log_every: Count | Auto = "auto"
+    checkpoint_every: Count = 2048
+
+
+class WarmStartSettings(Table):
+    enabled: bool = True
+    encoders: list[EncoderSettings] = Field(default_factory=list)
+    steps: Annotated[int, Field(ge=0, le=10**9)] | Auto = "auto"
+    batch: Batch | Auto = "auto"
+    lr: Annotated[Positive, Field(le=1)] = 5e-5
+    balanced: bool | Auto = "auto"
+    keep: Annotated[Positive, Field(le=1)] = 0.9
+
+
+class Recipe(Table):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    data: DataSettings
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    method: MethodSettings = Field(default_factory=MaskMatchSettings, discriminator="name")
+    augment: AugmentSettings = Field(default_factory=AugmentSettings)
+    optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    warm_start: WarmStartSettings = Field(default_factory=WarmStartSettings)
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _maskmatch_unless_named(cls, table: Any) -> Any:
+        return {"name": "maskmatch"} | table if isinstance(table, dict) else table
+
+    @property
+    def warm_started(self) -> bool:
+        return self.warm_start.enabled and self.method.uses_unlabeled
+
+    def tables(self) -> dict[str, Any]:
+        """As plain values that TOML can hold."""
+        return self.model_dump(exclude_none=True)
+
+
+def file_schema() -> dict[str, Any]:
+    """The JSON Schema of one file, which may leave any key to the recipe that it extends."""
+    schema = Recipe.model_json_schema()
+    schema["properties"]["extends"] = {"type": "string", "title": "Extends"}
+    schema["properties"]["method"] = {"anyOf": schema["properties"]["method"]["oneOf"]}
+    for table in (schema, *schema["$defs"].values()):
+        table.pop("required", None)
+    return schema

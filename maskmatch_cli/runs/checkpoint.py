@@ -1,0 +1,63 @@
+"""`ckpt.pt`: tensors and plain values only, so that opening one never runs code."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maskmatch_cli.data.preprocessing import Preprocessing
+from maskmatch_cli.errors import UserError
+from maskmatch_cli.files import replacing
+from maskmatch_cli.recipe.loading import validate
+from maskmatch_cli.recipe.schema import Recipe
+from maskmatch_cli.runs.folder import CHECKPOINT
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    recipe: Recipe
+    classes: list[str]
+    preprocessing: Preprocessing
+    fingerprint: str  # of the data; `recipe.data` says where it was
+    trained: Tensor  # pixel hashes of the training images, which scores leave out
+    model: dict[str, Tensor]  # the timm model that predicts: the weight average, if there is one
+    stage: str
+    step: int  # within the stage
+    seconds: float
+    metrics_lines: int
+    training: dict[str, Any] | None  # what a resume needs beyond the above; None once finished
+
+    @property
+    def finished(self) -> bool:
+        return self.training is None
+
+    def save(self, path: Path) -> None:
+        content = vars(self) | {"recipe": self.recipe.tables(), "preprocessing": asdict(self.preprocessing)}
+        with replacing(path) as file:
+            torch.save(content | {"format_version": FORMAT_VERSION}, file)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """`path` is a checkpoint or its run folder."""
+    path = path / CHECKPOINT if path.is_dir() else path
+    advice = f"Name the {CHECKPOINT} that `maskmatch train` wrote in its run folder."
+    if not path.is_file():
+        raise UserError(f"{path} does not exist. {advice}")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # whatever a foreign file makes torch raise
+        raise UserError(f"{path} is not a maskmatch checkpoint, or is cut short. {advice}") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade maskmatch."
+        )
+    if version != FORMAT_VERSION or any(field.name not in content for field in fields(Checkpoint)):
+        raise UserError(f"{path} is a torch file but not a maskmatch checkpoint. {advice}")
+    content["recipe"] = validate(content["recipe"], f"The recipe in {path}")
+    content["preprocessing"] = Preprocessing(**content["preprocessing"])
+    return Checkpoint(**{field.name: content[field.name] for field in fields(Checkpoint)})

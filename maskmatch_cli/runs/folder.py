@@ -1,0 +1,97 @@
+"""A run folder and its text files. Imports no torch, so that reports start at once."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from maskmatch_cli.errors import UserError
+from maskmatch_cli.files import replacing
+
+CHECKPOINT = "ckpt.pt"
+RUNS = Path("runs")
+
+Record = dict[str, Any]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / CHECKPOINT
+        self.recipe = path / "recipe.toml"
+        self.metrics = path / "metrics.jsonl"
+        self.summary = path / "summary.json"
+        self.diagnostics = path / "diagnostics.npz"
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Holds the folder for this process. The operating system frees the lock if the process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(
+                f"Another process is training in {self.path}. Wait for it, or choose another --out."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def refuse_foreign_files(self) -> None:
+        """A run starts in a new or empty folder, or in one that it left before its first checkpoint."""
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file. Name a new folder with --out.")
+        if self.checkpoint.exists() or not self.path.exists():
+            return
+        if self.summary.exists() or (
+            not self.metrics.exists() and any(not child.name.startswith(".") for child in self.path.iterdir())
+        ):
+            raise UserError(f"{self.path} holds files but no checkpoint to resume. Name a new folder with --out.")
+
+    def write_recipe(self, tables: Record) -> None:
+        with replacing(self.recipe) as file:
+            tomli_w.dump(tables, file)
+
+    def keep_metrics(self, count: int) -> None:
+        """Drops the lines written after the checkpoint that a resume starts from."""
+        lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
+        with replacing(self.metrics) as file:
+            file.writelines(lines[:count])
+
+    def append_metrics(self, record: Record) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def read_metrics(self) -> list[Record]:
+        if not self.metrics.is_file():
+            raise UserError(f"{self.path} is not a run folder: it has no {self.metrics.name}. Name the --out of a run.")
+        # A run in progress may be midway through its last line.
+        return [_parse(line, self.metrics) for line in self.metrics.read_bytes().split(b"\n")[:-1]]
+
+    def write_summary(self, summary: Record) -> None:
+        with replacing(self.summary) as file:
+            file.write(json.dumps(summary, indent=2).encode() + b"\n")
+
+    def read_summary(self) -> Record | None:
+        """None until the run has finished."""
+        return _parse(self.summary.read_bytes(), self.summary) if self.summary.is_file() else None
+
+
+def newest_run() -> RunFolder:
+    logs = list(RUNS.rglob("metrics.jsonl"))
+    if not logs:
+        raise UserError(f"There is no run under {RUNS}/. Name a run folder, or start one with `maskmatch train`.")
+    return RunFolder(max(logs, key=lambda log: log.stat().st_mtime).parent)
+
+
+def _parse(data: bytes, path: Path) -> Record:
+    try:
+        return json.loads(data)
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -1,0 +1,121 @@
+"""Everything that `train` would do before its first step, then a few timed steps and a picture."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from maskmatch_cli.augment.mixup import mixup
+from maskmatch_cli.augment.strong import strong_draws, strong_view
+from maskmatch_cli.augment.weak import WEAK_DRAWS, weak_view
+from maskmatch_cli.data.catalog import build_catalog
+from maskmatch_cli.data.dataset import Dataset
+from maskmatch_cli.data.draws import generator, uniform
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.engine.inference import batch_size, evaluating
+from maskmatch_cli.engine.learner import Learner
+from maskmatch_cli.engine.loop import Stage
+from maskmatch_cli.methods.reconstruction import Reconstruction
+from maskmatch_cli.models.build import empty_classifier
+from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.recipe.fields import settled
+from maskmatch_cli.recipe.loading import load_recipe
+from maskmatch_cli.recipe.schema import Recipe
+from maskmatch_cli.report.sheet import draw_sheet
+from maskmatch_cli.workflows.describe import data_facts, describe_plan
+from maskmatch_cli.workflows.prepare import open_dataset, open_images
+from maskmatch_cli.workflows.sizing import resolve
+from maskmatch_cli.workflows.stages import build_stages
+
+_SHEET_COLUMNS = 8
+_TIMED_CALLS = 2
+
+
+def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    requested = load_recipe(target, overrides)
+    hardware = Hardware.choose(requested.train.device, requested.train.precision)
+    catalog = build_catalog(requested.data, requested.seed)
+    recipe = resolve(requested, catalog, hardware)
+    dataset = open_dataset(catalog, recipe)
+
+    # Random weights cost the same as pretrained ones, and a threshold that follows each batch from 1/C
+    # accepts images from the first step on, as a run does later.
+    classifier = hardware.place(empty_classifier(recipe.model, dataset.images.preprocessing, len(catalog.classes)))
+    accepting = {"initial_threshold": "uniform", "momentum": 0.999, "threshold": 0.0}
+    timed = recipe.model_copy(update={"method": recipe.method.model_copy(update=accepting)})
+    stages = build_stages(timed, dataset, classifier, dataset.labeled, dataset.labels[dataset.labeled])
+    seconds = sum(stage.steps * _step_seconds(stage, hardware) for stage in stages)
+    evaluations = sum(-(-stage.steps // settled(recipe.train.eval_every)) for stage in stages)
+    passes = evaluations * sum(map(len, dataset.held_out.values()))
+    seconds += passes * _image_seconds(classifier, dataset, recipe.model.image_size, hardware)
+    for encoder in (recipe.warm_start.encoders or [recipe.model]) if recipe.warm_started else ():
+        preprocessing = open_images(catalog, recipe.data, encoder)[0].preprocessing
+        embedder = hardware.place(empty_classifier(encoder, preprocessing, 0))
+        seconds += len(dataset.pool) * _image_seconds(embedder, dataset, encoder.image_size, hardware)
+
+    _draw_views(recipe, dataset, stages[-1], sheet)
+    on_gpu = hardware.device.type == "cuda"
+    memory = torch.cuda.max_memory_reserved(hardware.device) if on_gpu else psutil.Process().memory_info().rss
+    return data_facts(dataset) | {
+        "plan": describe_plan(recipe, hardware),
+        "recipe": recipe.tables(),
+        "estimated_seconds": round(seconds),
+        "estimated_memory_bytes": memory,
+        "store_bytes": dataset.images.store.data.nbytes,
+        "sheet": str(sheet),
+    }
+
+
+def _seconds_a_call(call: Callable[[], Tensor]) -> float:
+    """`call` returns a tensor of its work, whose reading waits for the device."""
+    call().sum().item()  # the first call pays for allocation and the choice of kernels
+    began = time.perf_counter()
+    for _ in range(_TIMED_CALLS):
+        call().sum().item()
+    return (time.perf_counter() - began) / _TIMED_CALLS
+
+
+def _step_seconds(stage: Stage, hardware: Hardware) -> float:
+    learner = Learner(stage.method, stage.optimizer, stage.steps, hardware)
+    batches = stage.feed.batches(stage.method, hardware.device, 0, _TIMED_CALLS + 1)
+
+    def step() -> Tensor:
+        learner.step(next(batches), 0)
+        return learner.parameters[0]
+
+    return _seconds_a_call(step)
+
+
+def _image_seconds(classifier: Classifier, dataset: Dataset, image_size: Any, hardware: Hardware) -> float:
+    count = batch_size(image_size, hardware)
+    images = torch.rand(count, dataset.images.preprocessing.channels, image_size, image_size, device=hardware.device)
+    with evaluating(classifier), hardware.autocast():
+        return _seconds_a_call(lambda: classifier.features(images)) / count
+
+
+def _draw_views(recipe: Recipe, dataset: Dataset, stage: Stage, path: Path) -> None:
+    rows = generator(recipe.seed, "sheet").permutation(dataset.pool)[:_SHEET_COLUMNS]
+    images = dataset.images.take(rows).contiguous()
+
+    def draws(name: str, *shape: int) -> Tensor:
+        return torch.from_numpy(uniform(recipe.seed, name, 0, (len(rows), *shape)))
+
+    weak = weak_view(images, draws("weak", WEAK_DRAWS), recipe.augment)
+    views = {
+        "input": images,
+        "weak": weak,
+        "strong": strong_view(images, draws("strong", strong_draws(recipe.augment)), recipe.augment),
+        "mixed": mixup(weak.float(), torch.arange(len(rows)).roll(1), draws("share")).round().byte(),
+    }
+    for mae in (module for module in stage.method.modules() if isinstance(module, Reconstruction)):
+        masked, _ = mae.split(draws("mask", mae.patch_count))
+        grid = round(mae.patch_count**0.5)
+        hidden = torch.zeros(len(rows), mae.patch_count).scatter(1, masked, 1).view(-1, 1, grid, grid)
+        views["masked"] = weak.masked_fill(torch.nn.functional.interpolate(hidden, weak.shape[2:]).bool(), 128)
+    tiles = torch.cat(list(views.values()))[:, dataset.images.preprocessing.rgb]
+    draw_sheet(tiles.permute(0, 2, 3, 1).numpy(), np.repeat(list(views), len(rows)).tolist(), len(rows), path)

@@ -1,0 +1,69 @@
+"""What was found in the data and what was chosen for it, for `train` and `check` to show."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from maskmatch_cli.data.dataset import Dataset, class_counts
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.errors import listing
+from maskmatch_cli.recipe.schema import Recipe
+
+_NAMES_SHOWN = 10
+
+
+def data_facts(dataset: Dataset) -> dict[str, Any]:
+    return {
+        "classes": dataset.catalog.classes,
+        "labeled": len(dataset.labeled),
+        "unlabeled": len(dataset.pool) - len(dataset.labeled),
+        **{split: len(dataset.held_out.get(split, ())) for split in ("val", "test")},
+        "class_counts": class_counts(dataset),
+        "ignored": dict(+dataset.catalog.ignored),
+        "unreadable": dataset.skipped,
+        "duplicates": dataset.duplicates,
+    }
+
+
+def describe_data(facts: dict[str, Any]) -> list[str]:
+    parts = {"labelled": "labeled", "unlabelled": "unlabeled", "val": "val", "test": "test"}
+    totals = ", ".join(f"{facts[key]:,} {word}" for word, key in parts.items() if facts[key])
+    lines = [f"{len(facts['classes'])} classes; {totals} images."]
+    if facts["ignored"]:
+        lines.append(describe_ignored(facts["ignored"]))
+    if facts["unreadable"]:
+        lines.append(
+            f"Skipped {len(facts['unreadable']):,} unreadable unlabelled images:{listing(facts['unreadable'], 50)}"
+        )
+    lines += describe_duplicates(facts["duplicates"])
+    if not facts["unlabeled"]:
+        lines.append("No unlabelled images: training learns from the labelled ones alone. Add some under unlabeled/.")
+    if not facts["test"]:
+        outcome = "errors are measured on the val images" if facts["val"] else "no error will be reported"
+        lines.append(f"No test set: {outcome}.")
+    return lines
+
+
+def describe_labels(facts: dict[str, Any]) -> str:
+    counts = facts["class_counts"]["labeled"]
+    if len(counts) > 30 and len(Counter(counts.values())) == 1:
+        return f"Labels: {next(iter(counts.values())):,} for each class."
+    return f"Labels: {', '.join(f'{name} ({count:,})' for name, count in counts.items())}."
+
+
+def describe_ignored(ignored: Mapping[str, int]) -> str:
+    return f"Ignored: {', '.join(f'{count:,} {kind}' for kind, count in ignored.items())}."
+
+
+def describe_duplicates(duplicates: dict[str, list[str]]) -> list[str]:
+    return [f"{len(names):,} {reason}:{listing(names, _NAMES_SHOWN)}" for reason, names in duplicates.items()]
+
+
+def describe_plan(recipe: Recipe, hardware: Hardware) -> str:
+    train, warm = recipe.train, recipe.warm_start
+    batch = f"{train.labeled_batch}" + f" + {train.unlabeled_batch}" * recipe.method.uses_unlabeled
+    first = f"a warm start with {warm.steps:,} steps of {warm.batch} images, then " * recipe.warm_started
+    return (
+        f"Plan: {recipe.model.name} at {recipe.model.image_size} px on {hardware}; {first}"
+        f"{train.steps:,} {recipe.method.name} steps of {batch} images; {recipe.augment.preset} augmentation."
+    )

@@ -1,0 +1,70 @@
+"""Models that run without this package."""
+
+import json
+import logging
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from timm.models._hub import save_for_hf
+
+from maskmatch_cli.errors import UserError
+from maskmatch_cli.files import replacing
+from maskmatch_cli.workflows.predict import Model
+
+
+def export_onnx(model: Model, out: Path) -> None:
+    if out.is_dir() or (out.exists() and out.suffix.lower() != ".onnx"):
+        raise UserError(f"{out} exists and is not an ONNX file. Name a new file, such as model.onnx.")
+    p = model.preprocessing
+    example = torch.zeros(2, p.channels, p.image_size, p.image_size)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            model.classifier.backbone,
+            (example,),
+            input_names=["images"],
+            output_names=["logits"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            verbose=False,
+        )
+    assert program is not None
+    program.model.metadata_props["classes"] = json.dumps(model.classes)
+    program.model.metadata_props["preprocessing"] = json.dumps(_preprocessing(model))
+    # The exporter notes on each node where in the source it came from, with this machine's paths.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    with replacing(out) as file:
+        file.write(program.model_proto.SerializeToString())
+
+
+def export_timm(model: Model, out: Path) -> None:
+    ours = {"config.json", "model.safetensors"}
+    if out.is_file() or (out.is_dir() and {child.name for child in out.iterdir()} not in (set(), ours)):
+        raise UserError(f"{out} exists and is not an exported model. Name a new folder.")
+    p = model.preprocessing
+    whole_frame = {
+        "crop_pct": 1.0,
+        "crop_mode": "squash",
+        "input_size": (p.channels, p.image_size, p.image_size),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        save_for_hf(
+            model.classifier.backbone,
+            scratch,
+            model_config={"label_names": model.classes, "preprocessing": _preprocessing(model)},
+            data_config=whole_frame | {"interpolation": p.interpolation, "mean": p.mean, "std": p.std},
+            safe_serialization=True,
+        )
+        for name in ours:
+            with replacing(out / name) as file:
+                file.write((Path(scratch) / name).read_bytes())
+
+
+def _preprocessing(model: Model) -> dict[str, Any]:
+    """The fields that docs/deploy.md describes. Bands count from 1 there, as in a recipe."""
+    p = model.preprocessing
+    kept = {key: getattr(p, key) for key in ("image_size", "interpolation", "mean", "std", "scale", "nodata")}
+    return kept | {"bands": [band + 1 for band in p.bands]}

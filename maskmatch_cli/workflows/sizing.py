@@ -1,0 +1,87 @@
+"""What `auto` becomes, given the data and the kind of hardware. Nothing is timed, so the choice repeats."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from maskmatch_cli.data.catalog import Catalog
+from maskmatch_cli.data.reading import Decoded, Decoding, in_parallel, read_item
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.models.build import patch_size, published_config
+from maskmatch_cli.recipe.fields import Table, settled
+from maskmatch_cli.recipe.schema import EncoderSettings, Recipe
+
+_SMALLEST, _USUAL, _LARGEST = 56, 112, 224
+_ENLARGEMENT = 1.75  # pretrained models see small images better when enlarged
+# What a stage may spend, in images of 112 px through one forward pass, on hardware of speed 1.
+_EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 36_000, 36_000
+
+
+def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> Recipe:
+    recipe = recipe.model_copy(deep=True)
+    train, warm_start = recipe.train, recipe.warm_start
+    train.device, train.precision = str(hardware.device), hardware.precision  # type: ignore[assignment]
+    for encoder in (recipe.model, *warm_start.encoders):
+        size_encoder(encoder, catalog, hardware)
+
+    pool = len(catalog.rows("train"))
+    passes = _speed(hardware) * (_USUAL / settled(recipe.model.image_size)) ** 2  # for each image of a budget
+    batch = 16 if hardware.device.type != "cuda" else 32
+    _fill(train, labeled_batch=batch, unlabeled_batch=batch)
+    _fill(warm_start, batch=2 * batch)
+    # A backward pass costs two forward ones, and MaskMatch trains on each image about three times.
+    step_cost = 9 * (settled(train.labeled_batch) + settled(train.unlabeled_batch))
+    _fill(train, steps=_steps(_METHOD_BUDGET * passes / step_cost, 10 * pool / settled(train.unlabeled_batch)))
+    warm_batch = settled(warm_start.batch)
+    _fill(warm_start, steps=_steps(_WARM_START_BUDGET * passes / (3 * warm_batch), 5 * pool / warm_batch))
+
+    steps = settled(train.steps)
+    _fill(train, log_every=min(max(steps // 50, 1), 256), eval_every=max(steps // 2, 250))
+    # Running averages remember about a tenth of the run, and at most 1,000 steps as in the paper.
+    memory = round(1 - 1 / min(max(steps / 10, 2), 1000), 6)
+    _fill(recipe.method, momentum=memory)
+    _fill(recipe.optimizer, ema=memory)
+    return recipe
+
+
+def size_encoder(encoder: EncoderSettings, catalog: Catalog, hardware: Hardware) -> None:
+    if encoder.image_size != "auto":
+        return
+    patch, config = patch_size(encoder), published_config(encoder.name)
+    if patch == 1 and config.fixed_input_size:
+        encoder.image_size = config.input_size[-1]
+        return
+    rows = catalog.rows("train")
+    native = _typical_side(catalog, rows)
+    useful = _SMALLEST if native <= 16 else min(max(native * _ENLARGEMENT, _USUAL), _LARGEST)
+    affordable = _USUAL * math.sqrt(_EMBEDDING_BUDGET * _speed(hardware) / len(rows))
+    size = min(useful, max(affordable, _USUAL), 16 * patch if patch > 1 else _LARGEST)
+    # Few distinct sizes, so that adding some images seldom changes it and with it the caches.
+    unit = 4 * patch if patch > 1 else 32
+    encoder.image_size = max(round(size / unit) * unit, 8)
+
+
+def _speed(hardware: Hardware) -> float:
+    """Rough throughput, with two CPU cores in bf16 as 1."""
+    if hardware.device.type != "cpu":
+        return 16 if hardware.device.type == "cuda" else 2
+    return min(torch.get_num_threads(), 8) / 2 * (1 if hardware.precision == "bf16" else 0.4)
+
+
+def _typical_side(catalog: Catalog, rows: np.ndarray) -> float:
+    items = [catalog.entries[row].item for row in rows[:: -(-len(rows) // 15)]]
+    results = in_parallel(lambda item: read_item(item, Decoding(_LARGEST, "bilinear", None)), items)
+    sides = [max(result.pixels.shape[:2]) for result in results if isinstance(result, Decoded)]
+    return float(np.median(sides)) if sides else _LARGEST
+
+
+def _steps(affordable: float, useful: float) -> int:
+    return max(round(min(affordable, useful) / 10) * 10, 20)
+
+
+def _fill(table: Table, **values: Any) -> None:
+    for key, value in values.items():
+        if getattr(table, key, None) == "auto":
+            setattr(table, key, value)

@@ -1,0 +1,74 @@
+"""What happens before the first step: labels are spread over the pool, and the head is fitted to them."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from maskmatch_cli.console import notice
+from maskmatch_cli.data.catalog import Catalog
+from maskmatch_cli.data.dataset import Dataset
+from maskmatch_cli.data.draws import generator
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.features.head import fit_head
+from maskmatch_cli.features.reduction import Reader
+from maskmatch_cli.models.build import pretrained_classifier
+from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.recipe.schema import Recipe
+from maskmatch_cli.workflows.embeddings import Embeddings
+from maskmatch_cli.workflows.prepare import open_images
+
+_GIVEN_SHARE = 0.05  # of the labelled batches, at least
+# The head is fitted to this many images: cheap ones that are embedded already, or ones embedded for it.
+_HEAD_IMAGES_AT_HAND, _HEAD_IMAGES_A_CLASS = 50_000, 100
+
+
+def first_labels(
+    recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and labels that labelled batches draw from. Fits `classifier`'s head to them."""
+    rows, labels = dataset.labeled, dataset.labels[dataset.labeled]
+    if recipe.warm_started and len(rows) < len(dataset.pool):
+        rows, labels = _spread(recipe, dataset, classifier, hardware)
+    head = classifier.backbone.get_classifier()
+    if recipe.model.head == "fitted" and isinstance(head, nn.Linear):
+        at_hand = recipe.warm_started and not recipe.warm_start.encoders
+        limit = _HEAD_IMAGES_AT_HAND if at_hand else _HEAD_IMAGES_A_CLASS * classifier.classes
+        chosen = np.sort(generator(recipe.seed, "head").permutation(len(rows))[:limit])
+        embeddings = Embeddings(classifier, dataset.images, rows[chosen], hardware)
+        chunks = np.array_split(np.arange(len(chosen)), len(chosen) // 4096 + 1)
+        features = torch.cat([embeddings.read(chunk)[:, -1].float() for chunk in chunks])
+        weight, bias = fit_head(features, torch.from_numpy(labels[chosen]), classifier.classes)
+        head.load_state_dict({"weight": weight, "bias": bias})
+    return rows, labels
+
+
+def encoder_reader(recipe: Recipe, catalog: Catalog, rows: np.ndarray, hardware: Hardware) -> Reader:
+    """The descriptors of `rows` by the warm start's encoders, or by the model where it names none."""
+    embeddings = []
+    for settings in recipe.warm_start.encoders or [recipe.model]:
+        images, _ = open_images(catalog, recipe.data, settings)
+        torch.manual_seed(recipe.seed)  # without pretrained weights, the same start as the classifier's
+        encoder = hardware.place(pretrained_classifier(settings, images.preprocessing, 0))
+        embeddings.append(Embeddings(encoder, images, rows, hardware))
+    return lambda positions: [one.read(positions) for one in embeddings]
+
+
+def _spread(
+    recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware
+) -> tuple[np.ndarray, np.ndarray]:
+    from maskmatch_cli.features.spreading import best_spread, surest
+
+    settings, given = recipe.warm_start, dataset.labels[dataset.pool]
+    read = encoder_reader(recipe, dataset.catalog, dataset.pool, hardware)
+    notice("Spreading the labels over the neighbour graph.")
+    result = best_spread(read, given, classifier.classes, None if settings.balanced == "auto" else settings.balanced)
+    unreached = int((result.labels < 0).sum())
+    notice(
+        f"Spread labels to {len(given) - unreached:,} images, with {result.final_share:.0%} of the weight on the final "
+        f"features and {'equal' if result.balanced else 'free'} class sizes; {result.cut:.1%} of edges join two classes."
+        + (f" No label reaches {unreached:,} images." if unreached else "")
+    )
+    known = np.flatnonzero(given >= 0)
+    guessed = np.setdiff1d(surest(result, settings.keep), known)
+    kept = np.concatenate([np.tile(known, max(round(_GIVEN_SHARE * len(guessed) / len(known)), 1)), guessed])
+    return dataset.pool[kept], result.labels[kept]
