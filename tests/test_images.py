@@ -51,6 +51,14 @@ def test_exif_rotation(kind):
     assert np.abs(result.astype(int) - PICTURE).mean() < 3
 
 
+@pytest.mark.parametrize("size", [4, 8, 15, 64])
+def test_a_jpeg_is_pillows_draft(size):
+    data = encoded(Image.fromarray(PICTURE[:31, :45]), "JPEG")
+    expected = Image.open(io.BytesIO(data))
+    expected.draft("RGB", (size, size))
+    assert np.array_equal(decode(data, size)[0], expected)
+
+
 def test_transparency_shows_white():
     assert (decode(encoded(Image.new("RGBA", (4, 4), (9, 9, 9, 0)), "PNG"), 8)[0] == 255).all()
 

@@ -32,7 +32,8 @@ def check(
     for line in (*describe_data(result), result["plan"]):
         show(line)
     show(
-        f"Estimated time {duration(result['estimated_seconds'])}, memory {result['estimated_memory_bytes'] / 2**30:.1f} "
-        f"GiB; the decoded images take {result['store_bytes'] / 2**20:,.1f} MiB of the cache."
+        f"Estimated time {duration(result['estimated_seconds'])}, "
+        f"memory {result['estimated_memory_bytes'] / 2**30:.1f} GiB; "
+        f"the decoded images take {result['store_bytes'] / 2**20:,.1f} MiB of the cache."
     )
     show(f"Look at {out}: every view there should still show its class.")

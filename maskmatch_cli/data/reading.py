@@ -4,11 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from maskmatch_cli.data.decode import decode
@@ -60,12 +62,23 @@ def in_parallel(function: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:
     workers = min(os.cpu_count() or 1, max(torch.get_num_threads(), 2), 16)
     inputs = iter(inputs)
     pending: deque[Future[list[R]]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers, initializer=_one_thread) as pool:
         while (chunk := list(islice(inputs, _ITEMS_A_TASK))) or pending:
             if chunk:
                 pending.append(pool.submit(lambda chunk: [function(one) for one in chunk], chunk))
             if not chunk or len(pending) > 2 * workers:
                 yield from pending.popleft().result()
+
+
+def _one_thread() -> None:
+    """Keeps this thread's resizing from starting threads of its own, which would fight the other workers."""
+    torch.get_num_threads()  # settles torch's own per-thread default, which would override the limit
+    _openmp().limit(limits=1)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def _mark_missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray:

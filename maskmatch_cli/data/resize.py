@@ -31,7 +31,8 @@ def shrink(pixels: np.ndarray, size: int, interpolation: str) -> np.ndarray:
     if pixels.shape[:2] == (height, width):
         return pixels
     if pixels.dtype == np.uint8:
-        result = resize(channels_first(pixels)[None], height, width, interpolation)
+        # With a true batch stride torch keeps the channels last, and no copy is needed either way.
+        result = resize(channels_first(pixels.reshape(1, *pixels.shape)), height, width, interpolation)
     else:
         values = channels_first(pixels.astype(np.float32, copy=False))[None]
         known = resize(values.isfinite().float(), height, width, interpolation)

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 _NEIGHBOURS = 10
+_AXES = 384  # later axes hardly change who is near
 _EXACT_UP_TO = 60_000
 _SCORES_A_BLOCK = 2**24
 
@@ -27,6 +28,8 @@ class Graph:
 
 def build_graph(vectors: Tensor) -> Graph:
     count = len(vectors)
+    if vectors.shape[1] > _AXES:
+        vectors = torch.nn.functional.normalize(vectors[:, :_AXES], dim=1)
     similarity, neighbours = nearest(vectors, min(_NEIGHBOURS, count - 1))
     # Each node's weights fall off over the distance to its own last neighbour, so dense and sparse regions are alike.
     distance = (1 - similarity).clip(1e-6, 2)

@@ -10,13 +10,14 @@ from torch import Tensor
 # For positions [n], each encoder's descriptors [n, K, D]. The last of the K is the encoder's final feature.
 Reader = Callable[[np.ndarray], Sequence[Tensor]]
 
-_WIDTH = 384
+_NARROW, _WIDE = 384, 1280
+_WIDE_UP_TO = 100_000  # images; past that, memory counts for more
 _SAMPLE = 6000
 _CHUNK = 4096
 
 
 def reduce(read: Reader, count: int, final_share: float) -> Tensor:
-    """Unit vectors [count, width]. The final features get `final_share` of the weight, the others the rest."""
+    """Unit vectors [count, width], largest axis first. The final features get `final_share` of the weight."""
     sample = [part.float() for part in read(np.arange(0, count, -(-count // _SAMPLE)))]
     means = [part.mean(0) for part in sample]
     scales = []
@@ -32,12 +33,12 @@ def reduce(read: Reader, count: int, final_share: float) -> Tensor:
         return torch.cat([part.flatten(1) for part in scaled], 1)
 
     values = joined(sample)
+    # The more images, the more axes they can tell from noise.
+    width = min(max(count // 16, _NARROW), _WIDE if count <= _WIDE_UP_TO else _NARROW, max(count // 4, 2))
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        _, spread, axes = torch.svd_lowrank(values, min(_WIDTH + 32, *values.shape))
-    # A small pool has few meaningful axes. Half-way whitening keeps a few large ones, such as
-    # brightness, from deciding every neighbour.
-    width = min(_WIDTH, max(count // 4, 2))
+        _, spread, axes = torch.svd_lowrank(values, min(width + 32, *values.shape))
+    # Half-way whitening keeps a few large axes, such as brightness, from deciding every neighbour.
     projection = (axes / (spread + 1e-3 * spread[0] + 1e-12).sqrt())[:, :width]
     vectors = torch.empty(count, projection.shape[1])
     for start in range(0, count, _CHUNK):

@@ -13,7 +13,7 @@ _FINAL_SHARES = (1.0, 0.6, 0.1)  # from objects alone to mostly texture
 _POISSON_STEPS = 50
 _ROUNDS = 12
 _RIDGE = 0.1
-_SMOOTHING, _SMOOTHING_STEPS = 0.7, 8
+_SMOOTHING, _SMOOTHING_STEPS = 0.3, 3
 
 
 @dataclass

@@ -1,9 +1,7 @@
 """The MAE decoder. It exists during training only."""
 
-from functools import partial
-
 import torch
-from timm.layers import build_sincos2d_pos_embed
+from timm.layers import LayerNorm, build_sincos2d_pos_embed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
@@ -20,15 +18,12 @@ class Decoder(nn.Module):
         super().__init__()
         encoder_width = encoder.backbone.embed_dim
         width = width or max(encoder_width // 2 // _HEAD_WIDTH, 1) * _HEAD_WIDTH
-        norm = partial(nn.LayerNorm, eps=1e-6)
         self.prefix = encoder.prefix
         self.embed = nn.Linear(encoder_width, width)
         self.mask_token = nn.Parameter(torch.randn(width) * 0.02)
         self.register_buffer("positions", build_sincos2d_pos_embed([encoder.grid] * 2, width), persistent=False)
-        self.blocks = nn.ModuleList(
-            Block(width, width // _HEAD_WIDTH, qkv_bias=True, norm_layer=norm) for _ in range(depth)
-        )
-        self.norm = norm(width)
+        self.blocks = nn.ModuleList(Block(width, width // _HEAD_WIDTH, qkv_bias=True) for _ in range(depth))
+        self.norm = LayerNorm(width)
         self.pixels = nn.Linear(width, len(encoder.mean) * encoder.patch_size**2)
 
     def forward(self, encoded: Tensor, masked: Tensor, visible: Tensor) -> Tensor:

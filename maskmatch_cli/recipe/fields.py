@@ -23,4 +23,4 @@ class Table(BaseModel):
 def settled(value: T | Auto) -> T:
     """A value of a recipe whose `auto` entries have been resolved."""
     assert value != "auto"
-    return value  # type: ignore[return-value]
+    return value

@@ -56,10 +56,10 @@ class ModelSettings(EncoderSettings):
 
 
 class OptimizerSettings(Table):
-    lr: Annotated[Positive, Field(le=1)] = 2e-5
+    lr: Annotated[Positive, Field(le=1)] = 1e-5
     weight_decay: Weight = 5e-4
     layer_decay: Annotated[Positive, Field(le=1)] = 0.9
-    warmup: BelowOne = 0.1
+    warmup: BelowOne = 0.15
     final_lr: Share = 0.0
     ema: BelowOne | Auto = "auto"
     clip: Weight = 1.0

@@ -58,8 +58,8 @@ def pick(
         notice(f"Skipped {len(unusable):,} unreadable images; `maskmatch check` names them.")
 
     source = Path(recipe.data.source)
-    folder = source.parent if source.suffix.lower() == ".csv" else source
-    folder = folder if folder.is_dir() and not catalog.published else None
+    root = source.parent if source.suffix.lower() == ".csv" else source
+    folder = root if root.is_dir() and not catalog.published else None
     listed = _listed(out, folder) | (_listed(Path(recipe.data.labels), folder) if recipe.data.labels else set())
     has_label = catalog.labels >= 0
     if has_label[pool].all():

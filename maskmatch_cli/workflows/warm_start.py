@@ -64,8 +64,8 @@ def _spread(
     result = best_spread(read, given, classifier.classes, None if settings.balanced == "auto" else settings.balanced)
     unreached = int((result.labels < 0).sum())
     notice(
-        f"Spread labels to {len(given) - unreached:,} images, with {result.final_share:.0%} of the weight on the final "
-        f"features and {'equal' if result.balanced else 'free'} class sizes; {result.cut:.1%} of edges join two classes."
+        f"Spread labels to {len(given) - unreached:,} images, with {result.final_share:.0%} weight on final features "
+        f"and {'equal' if result.balanced else 'free'} class sizes; {result.cut:.1%} of edges join two classes."
         + (f" No label reaches {unreached:,} images." if unreached else "")
     )
     known = np.flatnonzero(given >= 0)

@@ -76,9 +76,9 @@ def apply_labels(source: Listing, tables: list[Labels], folder: Path | None) -> 
                     f"line {row.line}. Remove one of the two."
                 )
             entry = entries[name]
-            if row.label:
-                split = table.split if table.split and entry.split == "train" else entry.split
-                entries[name] = Entry(entry.item, row.label, split)
+            # A blank row of a test table already keeps its image out of training.
+            split = table.split if table.split and entry.split == "train" else entry.split
+            entries[name] = Entry(entry.item, row.label or entry.label, split)
         if missing:
             raise UserError(
                 f"{table.name} labels files that do not exist. Paths are relative to the CSV; correct or remove:"

@@ -1,0 +1,73 @@
+"""The default recipe, unchanged, against a linear probe on the same backbone, size and labels.
+
+python benchmarks/default_recipe.py flowers=FLOWER_PHOTOS longtail=EUROSAT_RGB digits breast=breastmnist.npz
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch.nn.functional as F
+from common import class_folders, link, maskmatch
+from sklearn.linear_model import LogisticRegression
+
+from maskmatch_cli.data.catalog import build_catalog
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.models.build import pretrained_classifier
+from maskmatch_cli.recipe.loading import load_recipe
+from maskmatch_cli.workflows.embeddings import Embeddings
+from maskmatch_cli.workflows.prepare import open_dataset
+
+LABELS_PER_CLASS = {"flowers": 4, "longtail": 2, "digits": 2, "breast": 10}
+
+
+def cut(name: str, source: str, root: Path) -> str:
+    """Lays out the cuts that docs/results.md defines, and returns what to train on."""
+    if name in ("digits", "breast"):
+        return source or name
+    for number, (label, files) in enumerate(class_folders(Path(source)).items()):
+        if name == "flowers":
+            parts = {"train": [file for index, file in enumerate(files) if index % 5], "test": files[::5]}
+        else:
+            parts = {"train": files[: int(0.8 * len(files))], "test": files[int(0.8 * len(files)) :]}
+            parts = {split: part[: int(len(part) * 0.1 ** (number / 9))] for split, part in parts.items()}
+        for split, part in parts.items():
+            for file in part:
+                link(file, root / split / label / file.name)
+    return str(root)
+
+
+def probe_error(recipe_file: Path) -> float:
+    """Logistic regression on the frozen, normalised class token of the labelled images."""
+    recipe, hardware = load_recipe(recipe_file), Hardware.choose()
+    dataset = open_dataset(build_catalog(recipe.data, recipe.seed), recipe)
+    encoder = hardware.place(pretrained_classifier(recipe.model, dataset.images.preprocessing, 0))
+
+    def examples(rows):
+        tokens = Embeddings(encoder, dataset.images, rows, hardware).read(np.arange(len(rows)))[:, -1]
+        return F.normalize(tokens.float(), dim=1).numpy(), dataset.labels[rows]
+
+    probe = LogisticRegression(C=100, max_iter=1000).fit(*examples(dataset.labeled))
+    return 100 * (1 - probe.score(*examples(dataset.held_out["test"])))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("cuts", nargs="+", metavar="NAME[=PATH]")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    for name, _, source in (text.partition("=") for text in arguments.cuts):
+        with tempfile.TemporaryDirectory() as scratch:
+            data = cut(name, source, Path(scratch, "data"))
+            for seed in arguments.seeds:
+                run, overrides = (
+                    Path(scratch, str(seed)),
+                    {"seed": seed, "data.labels_per_class": LABELS_PER_CLASS[name]},
+                )
+                summary, seconds, _ = maskmatch("train", data, "--out", run, overrides=overrides)
+                probe = probe_error(run / "recipe.toml")
+                print(
+                    f"{name}, seed {seed}: {summary['test_error']:.2f}% in {seconds:.0f} s; probe {probe:.2f}%",
+                    flush=True,
+                )
