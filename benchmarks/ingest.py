@@ -24,9 +24,8 @@ from maskmatch_cli.recipe.schema import DataSettings
 
 def ours(root: Path, size: int) -> None:
     """Lists, decodes, resizes, hashes and writes to disk, from an empty cache."""
-    with tempfile.TemporaryDirectory() as os.environ["MASKMATCH_CACHE"]:
-        items = [entry.item for entry in list_data(DataSettings(source=str(root))).entries]
-        open_store(str(root), items, Decoding(size, "bicubic", None))
+    items = [entry.item for entry in list_data(DataSettings(source=str(root))).entries]
+    open_store(str(root), items, Decoding(size, "bicubic", None))
 
 
 def theirs(root: Path, size: int) -> None:
@@ -39,9 +38,10 @@ def compare(name: str, root: Path, size: int) -> None:
     times = {ours: [], theirs: []}
     for _ in range(3):
         for side, seconds in times.items():
-            began = time.perf_counter()
-            side(root, size)
-            seconds.append(time.perf_counter() - began)
+            with tempfile.TemporaryDirectory() as os.environ["MASKMATCH_CACHE"]:
+                began = time.perf_counter()
+                side(root, size)
+                seconds.append(time.perf_counter() - began)
     mine, other = map(statistics.median, times.values())
     print(f"{name} at {size} px: {mine:.2f} s against {other:.2f} s, {other / mine:.1f}x", flush=True)
 

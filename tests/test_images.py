@@ -108,6 +108,13 @@ def test_geotiff_bands_and_nodata(hole, dtype, planar):
     assert not images[:, :, :4].any() and images[:3, :, 4:].min() > 200
 
 
+def test_a_geotiffs_fourth_band_is_not_transparency():
+    values = np.dstack([PICTURE, PICTURE[:, :, 0]])
+    geo_keys = (34735, "H", 4, (1, 1, 0, 0))
+    tifffile.imwrite(file := io.BytesIO(), values, photometric="rgb", extrasamples=["unassalpha"], extratags=[geo_keys])
+    assert np.array_equal(decode(file.getvalue(), 64)[0], values)
+
+
 def test_chosen_bands_train_and_predict():
     root = deep_folder(
         lambda path, v: tifffile.imwrite(path, v, photometric="minisblack", planarconfig="contig"), ".tif", 6, np.uint16

@@ -25,7 +25,7 @@ def make(*names, root="p"):
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-@pytest.mark.parametrize("prefix", ["", "Train/"])
+@pytest.mark.parametrize("prefix", ["", "Train/", "labeled/", "train/labelled/"])
 @pytest.mark.parametrize("pool", ["unlabeled", "Unlabelled"])
 def test_class_folders(zipped, prefix, pool):
     root = make(
@@ -132,6 +132,20 @@ def test_pool_and_test_from_other_places():
     make("cat/c.png", root="more"), make("dog/d.png", root="held")
     found = labels_of(root, {"data.unlabeled": "more", "data.test": "held"})
     assert (found["c.png"], found["d.png"]) == ((None, "train"), ("dog", "test"))
+
+
+def test_a_folder_comes_before_the_benchmark_of_its_name():
+    assert list(labels_of(make("cat/a.png", "dog/b.png", root="digits"))) == ["a.png", "b.png"]
+
+
+def test_a_test_table_under_any_name_beside_the_labels():
+    root = make("a.png", "b.png", "c.png", "d.png")
+    (root / "labels.csv").write_text("path,label\na.png,cat\nb.png,dog")
+    (root / "held.csv").write_text("path,label\nc.png,cat\nd.png,")
+    with pytest.raises(UserError, match="More than one file"):
+        labels_of(root)
+    found = labels_of(root, {"data.test": "p/held.csv"})
+    assert (found["c.png"], found["d.png"]) == (("cat", "test"), (None, ""))
 
 
 def test_a_test_class_unseen_in_training(cli):

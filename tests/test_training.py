@@ -53,7 +53,7 @@ def at_step(monkeypatch, count, action):
 def test_the_run_folder(trained):
     assert trained.summary["test_error"] == 0 and len(trained.summary["labeled"]) == 6
     assert json.loads((trained.folder / "summary.json").read_text()) == trained.summary
-    assert "auto" not in (trained.folder / "recipe.toml").read_text().replace('balanced = "auto"', "")
+    assert "auto" not in (trained.folder / "recipe.toml").read_text()
     records = metrics(trained.folder)
     assert [(r["stage"], r["step"]) for r in records] == [("warm_start", n + 1) for n in range(4)] + [
         ("train", n + 1) for n in range(6)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from maskmatch_cli.augment.ops import OPERATIONS
 from maskmatch_cli.augment.weak import WEAK_DRAWS, weak_view
+from maskmatch_cli.data.transfer import upload
 from maskmatch_cli.recipe.augment import AugmentSettings
 
 _CUTOUT_DRAWS = 3
@@ -34,7 +35,7 @@ def rand_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Te
             rows = (choices == choice).nonzero()[:, 0]
             magnitude = operation.low + draws[rows, 2 * turn + 1] * (operation.high - operation.low)
             magnitude = operation.neutral + settings.strength * (magnitude - operation.neutral)
-            rows, magnitude = (tensor.to(images.device, non_blocking=True) for tensor in (rows, magnitude))
+            rows, magnitude = (upload(tensor, images.device) for tensor in (rows, magnitude))
             changed = operation.apply(images.index_select(0, rows) / 255, magnitude)
             images[rows] = (changed * 255).round_().to(torch.uint8)
     return images
@@ -45,12 +46,12 @@ def cutout(images: Tensor, draws: Tensor, largest: float) -> Tensor:
     if largest == 0:
         return images
     channels, size = images.shape[1], images.shape[3]
-    draws = draws.to(images.device, non_blocking=True)
+    draws = upload(draws, images.device)
     side = draws[:, :1] * largest * size  # [B, 1]
     centre = 1 + draws[:, 1:] * (size - 1)  # [B, 2]
     first = (centre - side / 2).clamp(min=0).floor()
     position = torch.arange(size, device=images.device)
     inside = (position >= first[..., None]) & (position <= (first + side)[..., None])  # [B, 2, S]
     fill = torch.tensor(_CUTOUT_RGB if channels == 3 else _CUTOUT_RGB[1:2], dtype=torch.uint8)
-    fill = fill.to(images.device, non_blocking=True)[:, None, None]
+    fill = upload(fill, images.device)[:, None, None]
     return torch.where(inside[:, None, 0, :, None] & inside[:, None, 1, None, :], fill, images)

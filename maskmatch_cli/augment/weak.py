@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from maskmatch_cli.data.transfer import upload
 from maskmatch_cli.recipe.augment import AugmentSettings
 
 WEAK_DRAWS = 5
@@ -12,7 +13,7 @@ def weak_view(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tenso
     """images: [B, C, S, S] of any dtype. draws: [B, WEAK_DRAWS]."""
     size = images.shape[-1]
     padding = int(size * settings.shift)
-    draws = draws.to(images.device, non_blocking=True)
+    draws = upload(draws, images.device)
 
     def source(offset_draw: Tensor, flip_draw: Tensor, flips: bool) -> Tensor:
         # Padding, cropping and flipping only choose which pixel is read, so nothing is copied for them.

@@ -1,5 +1,6 @@
 """The `maskmatch` command. Each module imports what is heavy inside its command, so that help is instant."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -35,6 +36,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that its encoding lacks must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="maskmatch")
     except Stopped as stop:

@@ -25,9 +25,10 @@ def predict(
     from maskmatch_cli.report.predictions import refuse_to_replace, write_csv, write_json
     from maskmatch_cli.workflows.predict import Prediction, load
 
-    if out:
-        refuse_to_replace(out)
     model = load(checkpoint, device)
+    if out:
+        data = model.checkpoint.recipe.data
+        refuse_to_replace(out, labels=(data.source, data.labels, data.test))
     top_k = min(top_k, len(model.classes))
     predictions = model.predict(paths, top_k)
     counts = {"classified": 0, "unreadable": 0}

@@ -13,7 +13,7 @@ from maskmatch_cli.data.labels import check_classes, class_names, draw_labeled, 
 from maskmatch_cli.data.sources.benchmarks import list_benchmark
 from maskmatch_cli.data.sources.folder import Labels, apply_labels, labels_file, list_folder, relative_path
 from maskmatch_cli.data.sources.npz import list_npz
-from maskmatch_cli.data.sources.tree import is_image, walk
+from maskmatch_cli.data.sources.tree import walk_images
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.recipe.schema import BENCHMARKS, DataSettings
 
@@ -136,7 +136,7 @@ def _relabel(found: Listing, tables: list[Labels]) -> Listing:
 def _list_pool(path: Path, found: Listing) -> list[Entry]:
     """All images under `path`, whatever its folders are called."""
     if path.is_dir() or path.suffix.lower() == ".zip":
-        images = [Entry(item) for item in walk(path, found.ignored) if is_image(item.name)]
+        images = [Entry(item) for item in walk_images(path, found.ignored)]
         if images:
             return images
     entries = [entry for entry in _list_path(path, [], []).entries if entry.split == "train"]
@@ -154,6 +154,6 @@ def _add(found: Listing, source: Path, path: Path, entries: list[Entry]) -> None
         name = prefix + entry.item.name
         old = known.get(name)
         # An image inside the pool keeps a label that did not come from the pool's own folder name.
-        keeps_label = old and entry.label is None and old.label not in (None, prefix.partition("/")[0])
+        keeps_label = old and entry.label is None and old.label not in (None, *prefix.split("/"))
         known[name] = old if old and keeps_label else entry._replace(item=entry.item._replace(name=name))
     found.entries = list(known.values())

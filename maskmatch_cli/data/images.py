@@ -7,6 +7,7 @@ from torch import Tensor
 from maskmatch_cli.data.preprocessing import Preprocessing
 from maskmatch_cli.data.resize import channels_first
 from maskmatch_cli.data.store import Store
+from maskmatch_cli.data.transfer import upload
 
 _UPLOAD_ROWS = 1024
 
@@ -15,6 +16,7 @@ class Images:
     def __init__(self, store: Store, preprocessing: Preprocessing) -> None:
         self.store, self.preprocessing = store, preprocessing
         self._resident: Tensor | None = None
+        self._place = np.zeros(len(store.index), np.int64)  # of each row in `_resident`
         # Where all images are alike, the store is one array and a batch is one gather.
         self._dense: np.ndarray | None = None
         readable = store.index[store.index["shape"][:, 0] > 0]
@@ -42,7 +44,6 @@ class Images:
         if len(rows) * np.prod(shape) > budget:
             return False
         self._resident = torch.empty(len(rows), *shape, dtype=torch.uint8, device=device)
-        self._place = np.zeros(len(self.store.index), np.int64)
         self._place[rows] = np.arange(len(rows))
         for start in range(0, len(rows), _UPLOAD_ROWS):
             part = rows[start : start + _UPLOAD_ROWS]
@@ -52,6 +53,6 @@ class Images:
 
     def take_to(self, device: torch.device, rows: np.ndarray) -> Tensor:
         if self._resident is None:
-            return self.take(rows).to(device, non_blocking=True).contiguous()
-        places = torch.from_numpy(self._place[rows]).to(device, non_blocking=True)
+            return upload(self.take(rows), device).contiguous()
+        places = upload(torch.from_numpy(self._place[rows]), device)
         return self.preprocessing.enlarge(self._resident[places])

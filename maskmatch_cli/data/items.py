@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SPLIT_NAMES = {
-    "train": "train", "training": "train",
+    "train": "train", "training": "train", "labeled": "train", "labelled": "train",
     "val": "val", "valid": "val", "validation": "val",
     "test": "test", "testing": "test",
 }  # fmt: skip
+LABELED_NAMES = ("labeled", "labelled")
 UNLABELED_NAMES = ("unlabeled", "unlabelled")
 
 

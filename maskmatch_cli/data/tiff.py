@@ -18,9 +18,11 @@ def read_bands(data: bytes) -> tuple[np.ndarray, float | None] | None:
     """Pixels [H, W, C] and GDAL's nodata value, or None for a picture that Pillow renders better."""
     with TiffFile(io.BytesIO(data)) as tiff:
         page, series = tiff.pages.first, tiff.series[0]
-        has_alpha = len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS
+        # GDAL calls a fourth 8-bit band alpha even when it is infrared, so a GeoTIFF keeps it as a band.
+        has_alpha = len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS and not page.is_geotiff
         turned = page.tags.valueof("Orientation", 1) != 1
-        if page.bitspersample <= 8 and (page.photometric in _PICTURES or has_alpha or turned):
+        is_picture = page.photometric in _PICTURES or has_alpha or turned
+        if page.bitspersample < 8 or (page.bitspersample == 8 and is_picture):
             return None
         area = page.imagewidth * page.imagelength
         check_pixels(area, series.size // area)
@@ -31,8 +33,6 @@ def read_bands(data: bytes) -> tuple[np.ndarray, float | None] | None:
     if pixels.ndim == 3:
         named = [axes.index(axis) for axis in "SC" if axis in axes]
         pixels = np.moveaxis(pixels, named[0] if named else int(np.argmin(pixels.shape)), 2)
-    if pixels.dtype == bool:
-        pixels = pixels * np.uint8(255)
     if page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
         pixels = ~pixels
-    return np.atleast_3d(pixels[:, :, :-1] if has_alpha else pixels), None if nodata is None else float(nodata)
+    return np.atleast_3d(pixels), None if nodata is None else float(nodata)

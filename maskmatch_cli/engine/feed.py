@@ -11,6 +11,7 @@ from maskmatch_cli.augment.strong import strong_draws, strong_view
 from maskmatch_cli.augment.weak import WEAK_DRAWS, weak_view
 from maskmatch_cli.data.draws import batch_positions, uniform
 from maskmatch_cli.data.images import Images
+from maskmatch_cli.data.transfer import upload
 from maskmatch_cli.methods.base import Batch, Method
 from maskmatch_cli.recipe.augment import AugmentSettings
 
@@ -65,4 +66,4 @@ class Feed:
             view, width = (weak_view, WEAK_DRAWS) if strength == "weak" else (strong_view, strong_draws(self.augment))
             choices = draws(name, rows[source].shape[1], width).flatten(0, 1)
             chunk[name] = view(images[source], choices, self.augment).unflatten(0, rows[source].shape)
-        return {name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in chunk.items()}
+        return {name: upload(tensor, device) for name, tensor in chunk.items()}

@@ -81,13 +81,14 @@ class Loop:
                 last = step == stage.steps
                 evaluate = last or (step % eval_every == 0 and bool(self.dataset.held_out))
                 if evaluate or step % log_every == 0:
-                    record = self._means(stage, learner, step)
-                    images = len(batch["labeled"]) + len(batch.get("weak", ()))
+                    means = learner.take_means()
+                    record = _record(stage, step, means)
+                    images = stage.feed.labeled_batch + stage.feed.unlabeled_batch
                     speed = images * (step - logged_step) / (time.monotonic() - logged_at)
                     record |= self._evaluate(learner) if evaluate else {}
                     self.folder.append_metrics(record | {"seconds": round(self.seconds, 2)})
                     self.checkpoint.metrics_lines += 1
-                    detail = _detail(record, speed) + self._last_error
+                    detail = _detail(means, speed) + self._last_error
                     logged_at, logged_step = time.monotonic(), step
                 advance(step, detail)
                 overdue = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
@@ -100,13 +101,6 @@ class Loop:
                     raise Stopped(message, signals[0])
         training.pop("learner", None)
         stage.method.classifier.load_state_dict(learner.result.state_dict())
-
-    def _means(self, stage: Stage, learner: Learner, step: int) -> Record:
-        means = dict.fromkeys(_ALWAYS_LOGGED, 0.0) | learner.take_means()
-        if not math.isfinite(means["loss"]):
-            raise _diverged(step)
-        lr = stage.optimizer.lr * lr_factor(step - 1, stage.steps, stage.optimizer)
-        return {"stage": stage.name, "step": step, **means, "lr": lr}
 
     def _evaluate(self, learner: Learner) -> Record:
         """For the log only: nothing that follows depends on it."""
@@ -127,12 +121,17 @@ class Loop:
             raise _diverged(step)
         checkpoint = self.checkpoint
         assert checkpoint.training is not None
-        checkpoint.model, checkpoint.training["learner"] = (
-            learner.result.backbone.state_dict(),
-            learner.state(),
-        )
+        checkpoint.model = learner.result.backbone.state_dict()
+        checkpoint.training["learner"] = learner.state()
         checkpoint.step, checkpoint.seconds = step, self.seconds
         checkpoint.save(self.folder.checkpoint)
+
+
+def _record(stage: Stage, step: int, means: Record) -> Record:
+    if not math.isfinite(means["loss"]):
+        raise _diverged(step)
+    lr = stage.optimizer.lr * lr_factor(step - 1, stage.steps, stage.optimizer)
+    return {"stage": stage.name, "step": step, **dict.fromkeys(_ALWAYS_LOGGED, 0.0), **means, "lr": lr}
 
 
 def _diverged(step: int) -> RunFailed:
@@ -142,9 +141,10 @@ def _diverged(step: int) -> RunFailed:
     )
 
 
-def _detail(record: Record, speed: float) -> str:
-    losses = "  ".join(f"{key[5:]} {value:.3f}" for key, value in record.items() if key.startswith("loss_"))
-    return (
-        f"loss {record['loss']:.3f}  {losses}\n{speed:,.0f} images/s  threshold {record['threshold']:.2f}  "
-        f"utilization {record['utilization_actual']:.0%} / {record['utilization_theoretical']:.0%}"
-    )
+def _detail(means: Record, speed: float) -> str:
+    losses = "  ".join(f"{key[5:]} {value:.3f}" for key, value in means.items() if key.startswith("loss_"))
+    text = f"loss {means['loss']:.3f}  {losses}\n{speed:,.0f} images/s"
+    if "threshold" in means:
+        text += f"  threshold {means['threshold']:.2f}"
+        text += f"  utilization {means['utilization_actual']:.0%} / {means['utilization_theoretical']:.0%}"
+    return text

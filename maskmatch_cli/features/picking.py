@@ -10,6 +10,7 @@ from torch import Tensor
 
 from maskmatch_cli.features.graph import build_graph
 
+FINAL_SHARE = 0.6  # without labels nothing says which descriptors suit the classes, so take the middle
 _SMOOTHING_STEPS = 8
 _CLUSTERED = 30_000
 _WIDTH = 64
@@ -21,6 +22,8 @@ def choose(vectors: Tensor, count: int, taken: np.ndarray, seed: int, need: np.n
     The pool is cut into one cluster for each image taken or wanted. Clusters without a taken image come
     first, the largest foremost, or those with the most `need` [n]. Each gives its most central image.
     """
+    if count == (~taken).sum():
+        return np.flatnonzero(~taken)
     # Averaging over the graph draws each natural group together and leaves outliers no cluster of their own.
     walk, points = build_graph(vectors).walk, vectors[:, :_WIDTH].numpy()
     for _ in range(_SMOOTHING_STEPS):

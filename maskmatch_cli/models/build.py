@@ -64,11 +64,11 @@ def _create(settings: EncoderSettings, size: int | None, pretrained: bool = Fals
         arguments["img_size"] = size
     try:
         return timm.create_model(settings.name, pretrained, patch_size=settings.patch_size, **arguments)
-    except TypeError as error:
-        raise UserError(f"model: {settings.name} rejects a setting ({first_line(error)}). Remove it.") from None
-    except Exception as error:  # the hub's client has many kinds of error
-        if not pretrained:
-            raise
+    except Exception as error:  # timm's models and the hub's client have many kinds of error
+        if not pretrained or isinstance(error, TypeError):
+            raise UserError(
+                f"model: timm cannot build {settings.name} ({first_line(error)}). Change image_size or patch_size."
+            ) from None
         raise UserError(
             f"model.name: could not get the weights of {settings.name} ({first_line(error)}). "
             "Check the connection to huggingface.co, or set model.weights to a local file."

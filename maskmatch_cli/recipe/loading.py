@@ -27,7 +27,7 @@ def load_recipe(target: str | Path, overrides: Mapping[str, Any] | None = None) 
     if str(target) not in bundled_recipes() and (
         path.is_dir() or path.suffix.lower() in DATA_SUFFIXES or str(target) in BENCHMARKS
     ):
-        tables = _anchor({"data": {"source": str(target)}}, Path.cwd())
+        tables: Tables = {"data": {"source": data_source(target)}}
     else:
         tables = _read(find_recipe(str(target), Path.cwd()), ())
     changes: Tables = {}
@@ -37,6 +37,13 @@ def load_recipe(target: str | Path, overrides: Mapping[str, Any] | None = None) 
         changes = _merge(changes, value)
     tables = _inherit(tables, _anchor(changes, Path.cwd()))
     return validate(tables, f"{target} with --set" if overrides else str(target))
+
+
+def data_source(argument: str | Path) -> str:
+    """For data named on the command line, where a folder called `digits` comes before the benchmark."""
+    if str(argument) in BENCHMARKS and not os.path.isdir(argument):
+        return str(argument)
+    return os.path.abspath(os.path.expanduser(argument))
 
 
 def validate(tables: Tables, origin: str) -> Recipe:

@@ -13,16 +13,20 @@ from maskmatch_cli.errors import UserError
 _COLUMNS = ["path", "label", "confidence"]
 
 
-def refuse_to_replace(path: Path) -> None:
-    """Only an earlier file of predictions may be overwritten; anything else could be someone's labels."""
+def refuse_to_replace(path: Path, labels: Iterable[str | None]) -> None:
+    """Only an earlier file of predictions may be overwritten; anything else could be someone's labels.
+
+    So could corrected predictions, which is why the paths that the run took its `labels` from are refused too.
+    """
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file, such as predictions.csv.")
     if not path.exists():
         return
     with path.open("rb") as file:
         start = file.read(64)
-    if start and not start.startswith((",".join(_COLUMNS).encode(), b'[\n{"path": ')):
-        raise UserError(f"{path} exists and does not hold predictions; it may hold labels. Name a new file.")
+    ours = not start or start.startswith((",".join(_COLUMNS).encode(), b'[\n{"path": '))
+    if not ours or any(name and Path(name).resolve() == path.resolve() for name in labels):
+        raise UserError(f"{path} exists and may hold labels. Name a new file.")
 
 
 def write_csv(predictions: Iterable[Any], top_k: int, file: TextIO) -> None:

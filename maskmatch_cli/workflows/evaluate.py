@@ -14,6 +14,7 @@ from maskmatch_cli.data.items import Entry, Unreadable
 from maskmatch_cli.data.labels import refuse_unknown_classes
 from maskmatch_cli.engine.scores import score
 from maskmatch_cli.errors import UserError
+from maskmatch_cli.recipe.loading import data_source
 from maskmatch_cli.recipe.schema import BENCHMARKS, DataSettings, Recipe
 from maskmatch_cli.workflows.describe import describe_duplicates
 from maskmatch_cli.workflows.predict import Model
@@ -22,7 +23,7 @@ from maskmatch_cli.workflows.predict import Model
 def evaluate(model: Model, data: str | Path | None = None) -> dict[str, Any]:
     """On the run's own held-out images, or on `data`, whose classes are matched by name."""
     recipe = model.checkpoint.recipe
-    source = recipe.data.source if data is None else str(data)
+    source = recipe.data.source if data is None else data_source(data)
     entries = _own_entries(recipe) if data is None else _given_entries(source, model.classes)
     refuse_unknown_classes({entry.label for entry in entries if entry.label}, set(model.classes), source)
 

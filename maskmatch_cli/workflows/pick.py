@@ -1,7 +1,5 @@
 """Choosing images to label, and adding them to a labels file."""
 
-import csv
-import io
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,27 +8,28 @@ from unicodedata import normalize
 
 import numpy as np
 
-from maskmatch_cli.console import notice
-from maskmatch_cli.data.catalog import as_catalog, list_data
+from maskmatch_cli.console import notice, progress
+from maskmatch_cli.data.catalog import Catalog, as_catalog, list_data
 from maskmatch_cli.data.draws import generator
 from maskmatch_cli.data.duplicates import repeated
+from maskmatch_cli.data.images import Images
+from maskmatch_cli.data.items import Unreadable
 from maskmatch_cli.data.sources.folder import labels_file, relative_path, row_name
-from maskmatch_cli.data.sources.table import path_cell, read_table
+from maskmatch_cli.data.sources.table import with_blank_rows
 from maskmatch_cli.data.sources.tree import SHEET_SUFFIX
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.inference import stored_probabilities
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.features.picking import choose
+from maskmatch_cli.features.picking import FINAL_SHARE, choose
 from maskmatch_cli.features.reduction import reduce
 from maskmatch_cli.files import replacing
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.report.sheet import draw_sheet
-from maskmatch_cli.workflows.predict import load
+from maskmatch_cli.runs.folder import RunFolder
+from maskmatch_cli.workflows.predict import Model, load
 from maskmatch_cli.workflows.prepare import open_images
 from maskmatch_cli.workflows.sizing import resolve
 from maskmatch_cli.workflows.warm_start import encoder_reader
 
-_FINAL_SHARE = 0.6  # without labels nothing says which descriptors suit the classes, so take the middle
 _SHEET_COLUMNS, _SHEET_IMAGES = 10, 400
 
 
@@ -52,39 +51,34 @@ def pick(
     catalog = as_catalog(found, sorted({entry.label for entry in found.entries if entry.label}), recipe.data)
     recipe = resolve(recipe, catalog, hardware)
     model = load(run, recipe.train.device) if run else None
-    images, unusable = open_images(catalog, recipe.data, model.checkpoint.recipe.model if model else recipe.model)
-    pool = np.setdiff1d(catalog.rows("train"), list(unusable))
+    images, unusable = open_images(catalog, recipe.data, recipe.model)
     if unusable:
-        notice(f"Skipped {len(unusable):,} unreadable images; `maskmatch check` names them.")
+        notice(f"Skipped {len(unusable):,} unreadable images.")
 
     source = Path(recipe.data.source)
     root = source.parent if source.suffix.lower() == ".csv" else source
     folder = root if root.is_dir() and not catalog.published else None
     listed = _listed(out, folder) | (_listed(Path(recipe.data.labels), folder) if recipe.data.labels else set())
-    has_label = catalog.labels >= 0
-    if has_label[pool].all():
-        notice("Every image has a label from its folder or file. Picking as if none had.")
-        has_label[:] = False
-    spoken_for = has_label | np.array([normalize("NFC", entry.item.name) in listed for entry in found.entries])
-    # A copy of an image that is labelled, listed or held out is as good as that image.
-    digests = images.digests(np.arange(len(found.entries)))
-    pool = pool[~np.isin(digests[pool], digests[catalog.splits != "train"]) & ~repeated(digests[pool])]
-    taken = np.isin(digests[pool], digests[spoken_for])
+    if run:
+        summary = RunFolder(run if run.is_dir() else run.parent).read_summary()
+        listed.update(summary["labeled"] if summary else ())
+    pool, taken = _candidates(catalog, images, np.setdiff1d(catalog.rows("train"), list(unusable)), listed)
     if count > (~taken).sum():
         raise UserError(f"--count is {count:,}, and only {(~taken).sum():,} images are left to pick. Lower it.")
 
     if random:
         chosen = generator(recipe.seed, "pick").permutation(np.flatnonzero(~taken))[:count]
     else:
-        doubt = 1 - stored_probabilities(model.classifier, images, pool, hardware).max(1) if model else None
-        vectors = reduce(encoder_reader(recipe, catalog, pool, hardware), len(pool), _FINAL_SHARE)
-        chosen = choose(vectors, count, taken, recipe.seed, doubt)
+        vectors = reduce(encoder_reader(recipe, catalog, pool, hardware), len(pool), FINAL_SHARE)
+        chosen = choose(vectors, count, taken, recipe.seed, _doubt(model, catalog, pool) if model else None)
     rows = pool[chosen]
-    names = catalog.names(rows)
-    paths = [relative_path(folder / name, out.parent) for name in names] if folder else names
-    first_line = _append(out, paths)
+    paths = [relative_path(folder / name, out.parent) if folder else name for name in catalog.names(rows)]
+    # Read only now, so that labels typed in while the images were embedded are kept.
+    table = with_blank_rows(out.read_bytes() if out.exists() else b"", str(out), paths)
+    with replacing(out) as file:
+        file.write(table)
 
-    sheet = out.with_name(out.stem + SHEET_SUFFIX)
+    sheet, first_line = out.with_name(out.stem + SHEET_SUFFIX), len(table.splitlines()) - count + 1
     tiles = images.take(rows[:_SHEET_IMAGES])[:, images.preprocessing.rgb].permute(0, 2, 3, 1).numpy()
     captions = [f"{posixpath.basename(path)} (row {first_line + n})" for n, path in enumerate(paths[: len(tiles)])]
     draw_sheet(tiles, captions, min(_SHEET_COLUMNS, count), sheet)
@@ -98,16 +92,25 @@ def _listed(path: Path, folder: Path | None) -> set[str]:
     return {row_name(table, row, folder) for row in table.rows}
 
 
-def _append(out: Path, paths: list[str]) -> int:
-    """Adds blank rows after the file's own bytes, in its columns and dialect. Returns the first one's line."""
-    old = (out.read_bytes() if out.exists() else b"") or b"path,label\n"
-    table = read_table(old, str(out))
-    ending = "\r\n" if b"\r\n" in old else "\n"
-    old += b"" if old.endswith((b"\n", b"\r")) else ending.encode()
-    added = io.StringIO()
-    writer = csv.writer(added, delimiter=table.delimiter, lineterminator=ending)
-    for path in paths:
-        writer.writerow(path_cell(path) if column == table.path_column else "" for column in range(len(table.header)))
-    with replacing(out) as file:
-        file.write(old + added.getvalue().encode(errors="backslashreplace"))
-    return len(old.splitlines()) + 1
+def _candidates(catalog: Catalog, images: Images, pool: np.ndarray, listed: set[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to cluster, and a mask of those among them that are labelled or listed already."""
+    has_label = catalog.labels >= 0
+    if has_label[pool].all():
+        notice("Every image has a label from its folder or file. Picking as if none had.")
+        has_label[:] = False
+    spoken_for = has_label | np.array([normalize("NFC", entry.item.name) in listed for entry in catalog.entries])
+    # A copy of an image that is labelled, listed or held out is as good as that image.
+    digests = images.digests(np.arange(len(catalog.entries)))
+    pool = pool[~np.isin(digests[pool], digests[catalog.splits != "train"]) & ~repeated(digests[pool])]
+    return pool, np.isin(digests[pool], digests[spoken_for])
+
+
+def _doubt(model: Model, catalog: Catalog, pool: np.ndarray) -> np.ndarray:
+    doubt = np.zeros(len(pool))
+    with progress("Classifying", len(pool)) as advance:
+        for place, (item, _, shares) in enumerate(model.outputs(catalog.entries[row].item for row in pool)):
+            if isinstance(shares, Unreadable):
+                raise UserError(f"{item.name} {shares}. Name a --run that was trained on such images.")
+            doubt[place] = 1 - shares.max()
+            advance(place + 1)
+    return doubt

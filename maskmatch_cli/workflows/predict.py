@@ -15,7 +15,7 @@ from maskmatch_cli.console import notice
 from maskmatch_cli.data.catalog import list_data
 from maskmatch_cli.data.items import Item, Unreadable
 from maskmatch_cli.data.reading import in_parallel, read_item
-from maskmatch_cli.data.sources.tree import file_item, is_image, walk
+from maskmatch_cli.data.sources.tree import file_item, walk_images
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.engine.inference import batch_size, probabilities
 from maskmatch_cli.errors import UserError
@@ -122,7 +122,7 @@ def _find_images(paths: Paths) -> Iterator[Item]:
 def _items_of(path: Path, ignored: Counter[str]) -> Iterator[Item]:
     inside: Iterable[Item]
     if path.is_dir() or path.suffix.lower() == ".zip":
-        inside = (item for item in walk(path, ignored) if is_image(item.name) or ignored.update(["tables"]))
+        inside = walk_images(path, ignored)
     elif path.suffix.lower() in (".npz", ".parquet"):
         inside = (entry.item for entry in list_data(DataSettings(source=str(path))).entries)
     else:

@@ -13,7 +13,7 @@ from maskmatch_cli.models.build import patch_size, published_config
 from maskmatch_cli.recipe.fields import Table, settled
 from maskmatch_cli.recipe.schema import EncoderSettings, Recipe
 
-_SMALLEST, _USUAL, _LARGEST = 56, 112, 224
+_USUAL, _LARGEST = 112, 224
 _ENLARGEMENT = 1.75  # pretrained models see small images better when enlarged
 # What a stage may spend, in images of 112 px through one forward pass, on hardware of speed 1.
 _EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 36_000, 36_000
@@ -54,13 +54,12 @@ def size_encoder(encoder: EncoderSettings, catalog: Catalog, hardware: Hardware)
         encoder.image_size = config.input_size[-1]
         return
     rows = catalog.rows("train")
-    native = _typical_side(catalog, rows)
-    useful = _SMALLEST if native <= 16 else min(max(native * _ENLARGEMENT, _USUAL), _LARGEST)
+    useful = min(max(_typical_side(catalog, rows) * _ENLARGEMENT, _USUAL), _LARGEST)
     affordable = _USUAL * math.sqrt(_EMBEDDING_BUDGET * _speed(hardware) / len(rows))
     size = min(useful, max(affordable, _USUAL), 16 * patch if patch > 1 else _LARGEST)
     # Few distinct sizes, so that adding some images seldom changes it and with it the caches.
-    unit = 4 * patch if patch > 1 else 32
-    encoder.image_size = max(round(size / unit) * unit, 8)
+    unit = 2 * patch if patch > 1 else 32
+    encoder.image_size = max(round(size / unit) * unit, unit, 8)
 
 
 def _speed(hardware: Hardware) -> float:

@@ -25,10 +25,15 @@ _HEAD_IMAGES_AT_HAND, _HEAD_IMAGES_A_CLASS = 50_000, 100
 def first_labels(
     recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and labels that labelled batches draw from. Fits `classifier`'s head to them."""
+    """The rows and labels that labelled batches draw from. Fits `classifier`'s head to them.
+
+    Also settles `warm_start.balanced` in `recipe`: the one `auto` that takes the spreading to decide.
+    """
     rows, labels = dataset.labeled, dataset.labels[dataset.labeled]
     if recipe.warm_started and len(rows) < len(dataset.pool):
         rows, labels = _spread(recipe, dataset, classifier, hardware)
+    if recipe.warm_start.balanced == "auto":  # nothing was spread
+        recipe.warm_start.balanced = False
     head = classifier.backbone.get_classifier()
     if recipe.model.head == "fitted" and isinstance(head, nn.Linear):
         at_hand = recipe.warm_started and not recipe.warm_start.encoders
@@ -62,6 +67,7 @@ def _spread(
     read = encoder_reader(recipe, dataset.catalog, dataset.pool, hardware)
     notice("Spreading the labels over the neighbour graph.")
     result = best_spread(read, given, classifier.classes, None if settings.balanced == "auto" else settings.balanced)
+    settings.balanced = result.balanced
     unreached = int((result.labels < 0).sum())
     notice(
         f"Spread labels to {len(given) - unreached:,} images, with {result.final_share:.0%} weight on final features "

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
-from maskmatch_cli.data.items import SPLIT_NAMES, UNLABELED_NAMES, Entry, Item, Listing
+from maskmatch_cli.data.items import SPLIT_NAMES, UNLABELED_NAMES, Entry, Item, Listing, Unreadable
 from maskmatch_cli.data.sources.layout import entries_by_folder
 from maskmatch_cli.data.sources.table import NoHeader, Row, read_table
 from maskmatch_cli.data.sources.tree import file_item, is_image, walk
@@ -110,11 +110,13 @@ def _find_tables(
         expected = stem == "labels" or stem in SPLIT_NAMES
         beside = f"{root}/".startswith(f"{base}/") or not base or (expected and base.lower() in SPLIT_NAMES)
         table = None
+        if any(labels.name == str(path / item.name) for labels in given):
+            continue
         if suffix == ".csv" and beside and all(labels.split != split for labels in given):
-            data = item.read()
-            assert isinstance(data, bytes)
             try:
-                table = read_table(data, str(path / item.name))
+                table = read_table(bytes(item.read()), str(path / item.name))
+            except Unreadable as error:
+                raise UserError(f"{path / item.name} cannot be read: {error}. Replace or remove it.") from None
             except NoHeader:
                 if expected:
                     raise
@@ -135,8 +137,9 @@ def _folders_are_classes(entries: list[Entry], tables: list[Labels], folder: Pat
     """Beside a labels file, a folder may be a class (`cat/`) or just a place (`images/`, `batch2/`)."""
     rows = [(row_name(table, row, folder), row.label) for table in tables if table.split is None for row in table.rows]
     foldered = {normalize("NFC", e.item.name): e.label for e in entries if e.label and e.split == "train"}
-    if any(name in foldered for name, _ in rows):
-        return False
     labels = {label for _, label in rows if label}
     has_pool = any(part.lower() in UNLABELED_NAMES for e in entries for part in e.item.name.split("/")[:-1])
-    return has_pool or not labels or not labels.isdisjoint(foldered.values())
+    names_match = not labels.isdisjoint(foldered.values())
+    if any(name in foldered for name, _ in rows):  # the file speaks of these folders' own images
+        return has_pool and names_match
+    return has_pool or names_match or not labels

@@ -1,8 +1,9 @@
 """Splits and labels from the names of folders."""
 
 from collections.abc import Collection, Sequence
+from unicodedata import normalize
 
-from maskmatch_cli.data.items import SPLIT_NAMES, UNLABELED_NAMES, Entry, Item
+from maskmatch_cli.data.items import LABELED_NAMES, SPLIT_NAMES, UNLABELED_NAMES, Entry, Item
 from maskmatch_cli.errors import UserError
 
 _LIKELY_CLASSES = ("train", "valid")  # beside bus and car; beside invalid
@@ -19,7 +20,11 @@ def entries_by_folder(images: Sequence[Item], classes: Collection[str] = ()) -> 
         split = "train"
         if parts and parts[0] in splits:
             split, parts = SPLIT_NAMES[parts[0].lower()], parts[1:]
-        return (parts[0] if parts and parts[0].lower() not in UNLABELED_NAMES else None), split
+            if parts and parts[0].lower() in LABELED_NAMES:
+                parts = parts[1:]
+        if not parts or any(part.lower() in UNLABELED_NAMES for part in parts):
+            return None, split
+        return normalize("NFC", parts[0]), split  # macOS decomposes accents
 
     places = {name: place(parts[depth:]) for name, parts in folders.items()}
     return [Entry(item, *places[item.name.rpartition("/")[0] + "/"]) for item in images]

@@ -69,6 +69,19 @@ def _row(name: str, line: int, cells: list[str], header: list[str], path_at: int
     return Row(line, path.replace("\\", "/"), label or None)
 
 
+def with_blank_rows(data: bytes, name: str, paths: list[str]) -> bytes:
+    """A table's own bytes, then a row for each path in its columns and dialect."""
+    data = data or b"path,label\n"
+    table, ending = read_table(data, name), "\r\n" if b"\r\n" in data else "\n"
+    added = io.StringIO()
+    added.write("" if data.endswith((b"\n", b"\r")) else ending)
+    csv.writer(added, delimiter=table.delimiter, lineterminator=ending).writerows(
+        [path_cell(path) if column == table.path_column else "" for column in range(len(table.header))]
+        for path in paths
+    )
+    return data + added.getvalue().encode(errors="backslashreplace")
+
+
 def label_cell(text: str) -> str:
     """`text` in a form that no spreadsheet takes for a formula."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -2,15 +2,16 @@
 
 import os
 import posixpath
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from maskmatch_cli.data.decode import IMAGE_SUFFIXES
-from maskmatch_cli.data.items import Item
+from maskmatch_cli.data.items import Item, Unreadable
 from maskmatch_cli.data.limits import check_archive, check_file_size
-from maskmatch_cli.errors import UserError
+from maskmatch_cli.errors import UserError, first_line
 
 _SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin")
 _WANTED = (*IMAGE_SUFFIXES, ".csv", ".parquet")
@@ -25,6 +26,14 @@ def is_image(name: str) -> bool:
 def walk(path: Path, ignored: Counter[str]) -> Iterator[Item]:
     """Images and tables by name, relative to `path` with forward slashes. The rest is counted in `ignored`."""
     return _walk_folder(os.path.abspath(path), "", ignored, ()) if path.is_dir() else _walk_zip(path, ignored)
+
+
+def walk_images(path: Path, ignored: Counter[str]) -> Iterator[Item]:
+    for item in walk(path, ignored):
+        if is_image(item.name):
+            yield item
+        else:
+            ignored["tables"] += 1
 
 
 def file_item(path: str, name: str) -> Item:
@@ -87,15 +96,20 @@ def _walk_folder(folder: str, prefix: str, ignored: Counter[str], above: tuple[s
 
 def _walk_zip(path: Path, ignored: Counter[str]) -> Iterator[Item]:
     try:
-        archive = ZipFile(path)
+        archive = ZipFile(path, metadata_encoding="utf-8")  # macOS writes UTF-8 names without saying so
+    except UnicodeDecodeError:
+        raise UserError(f"{path} has file names that are not UTF-8. Unpack it and name the folder.") from None
     except BadZipFile:
         raise UserError(f"{path} is not a zip file, or is cut short. Copy or download it again.") from None
     check_archive(path, archive)
 
     def read(info: ZipInfo) -> bytes:
         check_file_size(info.file_size)
-        with archive.open(info) as file:
-            return file.read(info.file_size)  # never more than it declares
+        try:
+            with archive.open(info) as file:
+                return file.read(info.file_size)  # never more than it declares
+        except (BadZipFile, RuntimeError, EOFError, zlib.error) as error:  # damaged or encrypted
+            raise Unreadable(first_line(error)) from None
 
     stamp = file_stamp(path)
     files = {i.filename.replace("\\", "/").removeprefix("./"): i for i in archive.infolist() if not i.is_dir()}
