@@ -48,17 +48,17 @@ def build_dataset(catalog: Catalog, images: Images, unreadable: dict[int, str]) 
     found: dict[str, np.ndarray] = {}
 
     if catalog.published:  # results are only comparable on the publisher's split
-        found["training images are also held out; kept, as the benchmark has them"] = pool[in_held_out[pool]]
+        found["Training images that are also held out, kept as published"] = pool[in_held_out[pool]]
     else:
         two_labels = pool[contradicted(digests[pool], labels[pool])]
-        found["training images occur under two labels; treated as unlabelled"] = two_labels
+        found["Training images under two labels, treated as unlabelled"] = two_labels
         labels[two_labels] = -1
         leaked = pool[in_held_out[pool] & (labels[pool] < 0)]
-        found["unlabelled images are also held out; not trained on"] = leaked
+        found["Unlabelled images that are also held out, not trained on"] = leaked
         pool = np.setdiff1d(pool, leaked)
         labeled_first = pool[np.argsort(labels[pool] < 0, kind="stable")]
         copies = labeled_first[repeated(digests[labeled_first])]
-        found["training images repeat another; used once"] = copies
+        found["Copies of training images, not used again"] = copies
         pool = np.setdiff1d(pool, copies)
         for split, rows in list(held_out.items()):
             for reason, mask in unscorable(digests[rows], labels[rows], digests[pool]).items():
@@ -76,7 +76,7 @@ def build_dataset(catalog: Catalog, images: Images, unreadable: dict[int, str]) 
 
 def refuse_unreadable(causes: Sequence[str]) -> None:
     if causes:
-        raise UserError(f"{len(causes):,} labelled images cannot be read. Repair or remove them:{listing(causes)}")
+        raise UserError(f"Labelled images cannot be read ({len(causes):,}). Repair or remove them:{listing(causes)}")
 
 
 def class_counts(dataset: Dataset) -> dict[str, dict[str, int]]:

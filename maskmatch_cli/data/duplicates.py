@@ -23,7 +23,7 @@ def unscorable(digests: np.ndarray, labels: np.ndarray, trained: np.ndarray) -> 
     seen = np.isin(digests, trained)
     two_labels = contradicted(digests, labels) & ~seen
     return {
-        "held-out images are also training images; not scored": seen,
-        "held-out images occur under two labels; not scored": two_labels,
-        "held-out images repeat another; scored once": repeated(digests) & ~seen & ~two_labels,
+        "Held-out images that are also training images, not scored": seen,
+        "Held-out images under two labels, not scored": two_labels,
+        "Copies of held-out images, not scored again": repeated(digests) & ~seen & ~two_labels,
     }

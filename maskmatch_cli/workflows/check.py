@@ -33,7 +33,6 @@ from maskmatch_cli.workflows.sizing import resolve
 from maskmatch_cli.workflows.stages import build_stages
 
 _SHEET_COLUMNS = 8
-_TIMED_CALLS = 2
 
 
 def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -49,6 +48,9 @@ def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None =
     accepting = {"initial_threshold": "uniform", "momentum": 0.999, "threshold": 0.0}
     timed = recipe.model_copy(update={"method": recipe.method.model_copy(update=accepting)})
     stages = build_stages(timed, dataset, classifier, dataset.labeled, dataset.labels[dataset.labeled])
+    resident: list[int] = []  # memory peaks between the forward and the backward pass
+    for stage in stages:
+        stage.method.register_forward_hook(lambda *_: resident.append(psutil.Process().memory_info().rss))
     seconds = sum(stage.steps * _step_seconds(stage, hardware) for stage in stages)
     evaluations = sum(-(-stage.steps // settled(recipe.train.eval_every)) for stage in stages)
     passes = evaluations * sum(map(len, dataset.held_out.values()))
@@ -60,7 +62,7 @@ def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None =
 
     _draw_views(recipe, dataset, stages[-1], sheet)
     on_gpu = hardware.device.type == "cuda"
-    memory = torch.cuda.max_memory_reserved(hardware.device) if on_gpu else psutil.Process().memory_info().rss
+    memory = torch.cuda.max_memory_reserved(hardware.device) if on_gpu else max(resident)
     return data_facts(dataset) | {
         "plan": describe_plan(recipe, hardware),
         "recipe": recipe.tables(),
@@ -75,14 +77,13 @@ def _seconds_a_call(call: Callable[[], Tensor]) -> float:
     """`call` returns a tensor of its work, whose reading waits for the device."""
     call().sum().item()  # the first call pays for allocation and the choice of kernels
     began = time.perf_counter()
-    for _ in range(_TIMED_CALLS):
-        call().sum().item()
-    return (time.perf_counter() - began) / _TIMED_CALLS
+    call().sum().item()
+    return time.perf_counter() - began
 
 
 def _step_seconds(stage: Stage, hardware: Hardware) -> float:
     learner = Learner(stage.method, stage.optimizer, stage.steps, hardware)
-    batches = stage.feed.batches(stage.method, hardware.device, 0, _TIMED_CALLS + 1)
+    batches = stage.feed.batches(stage.method, hardware.device, 0, 2)
 
     def step() -> Tensor:
         learner.step(next(batches), 0)

@@ -33,7 +33,7 @@ def describe_data(facts: dict[str, Any]) -> list[str]:
         lines.append(describe_ignored(facts["ignored"]))
     if facts["unreadable"]:
         lines.append(
-            f"Skipped {len(facts['unreadable']):,} unreadable unlabelled images:{listing(facts['unreadable'], 50)}"
+            f"Unreadable unlabelled images, skipped ({len(facts['unreadable']):,}):{listing(facts['unreadable'], 50)}"
         )
     lines += describe_duplicates(facts["duplicates"])
     if not facts["unlabeled"]:
@@ -52,11 +52,11 @@ def describe_labels(facts: dict[str, Any]) -> str:
 
 
 def describe_ignored(ignored: Mapping[str, int]) -> str:
-    return f"Ignored: {', '.join(f'{count:,} {kind}' for kind, count in ignored.items())}."
+    return f"Ignored: {', '.join(f'{kind} ({count:,})' for kind, count in ignored.items())}."
 
 
 def describe_duplicates(duplicates: dict[str, list[str]]) -> list[str]:
-    return [f"{len(names):,} {reason}:{listing(names, _NAMES_SHOWN)}" for reason, names in duplicates.items()]
+    return [f"{reason} ({len(names):,}):{listing(names, _NAMES_SHOWN)}" for reason, names in duplicates.items()]
 
 
 def describe_plan(recipe: Recipe, hardware: Hardware) -> str:

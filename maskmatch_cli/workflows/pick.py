@@ -18,7 +18,7 @@ from maskmatch_cli.data.sources.folder import labels_file, relative_path, row_na
 from maskmatch_cli.data.sources.table import with_blank_rows
 from maskmatch_cli.data.sources.tree import SHEET_SUFFIX
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.errors import UserError
+from maskmatch_cli.errors import UserError, listing
 from maskmatch_cli.features.picking import FINAL_SHARE, choose
 from maskmatch_cli.features.reduction import reduce
 from maskmatch_cli.files import replacing
@@ -53,7 +53,8 @@ def pick(
     model = load(run, recipe.train.device) if run else None
     images, unusable = open_images(catalog, recipe.data, recipe.model)
     if unusable:
-        notice(f"Skipped {len(unusable):,} unreadable images.")
+        causes = (f"{catalog.entries[row].item.name}: {why}" for row, why in unusable.items())
+        notice(f"Unreadable images, skipped ({len(unusable):,}):{listing(causes, 10)}")
 
     source = Path(recipe.data.source)
     root = source.parent if source.suffix.lower() == ".csv" else source

@@ -28,7 +28,8 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> Recipe:
 
     pool = len(catalog.rows("train"))
     passes = _speed(hardware) * (_USUAL / settled(recipe.model.image_size)) ** 2  # for each image of a budget
-    batch = 16 if hardware.device.type != "cuda" else 32
+    # Off CUDA, large images get small batches: more steps in the same time, in half the memory.
+    batch = 32 if hardware.device.type == "cuda" else 16 if settled(recipe.model.image_size) <= 140 else 8
     _fill(train, labeled_batch=batch, unlabeled_batch=batch)
     _fill(warm_start, batch=2 * batch)
     # A backward pass costs two forward ones, and MaskMatch trains on each image about three times.

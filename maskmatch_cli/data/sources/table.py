@@ -64,6 +64,7 @@ def _row(name: str, line: int, cells: list[str], header: list[str], path_at: int
         raise UserError(f"{name}, line {line}: a row without a path. Fill it in or remove the row.")
     if "\n" in label or "\r" in label:
         raise UserError(f"{name}, line {line}: a label that spans lines. Look for an unclosed quote above.")
+    label = " ".join(label.replace("\0", "").split())  # no-break and doubled spaces look like one space
     if label.startswith("'") and _FORMULA.match(label[1:]):  # undoes `label_cell`
         label = label[1:]
     return Row(line, path.replace("\\", "/"), label or None)
