@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, photo_folder, save, sets
+from helpers import TINY, dataset_of, photo_folder, save, sets
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -130,7 +130,7 @@ def test_the_default_folder_follows_recipe_and_data(cli):
     assert folder({}) != first
 
 
-def test_held_out_and_hidden_labels_do_not_steer_training():
+def test_test_labels_do_not_steer_training():
     def train(name, swap):
         images = np.random.default_rng(0).integers(256, size=(40, 8, 8), dtype=np.uint8)
         labels = np.arange(40) % 2
@@ -146,8 +146,11 @@ def test_held_out_and_hidden_labels_do_not_steer_training():
     first, second = train("a", 0), train("b", 1)
     assert_close(weights("a"), weights("b"), rtol=0, atol=0)
     assert first.summary["test_error"] + second.summary["test_error"] == pytest.approx(100)
-    # Hidden labels are gone before the data reaches training: only the drawn ones are left.
-    assert len(first.summary["labeled"]) == 4
+
+
+def test_hidden_labels_never_reach_training():
+    dataset = dataset_of("digits_20")
+    assert (dataset.labels[dataset.pool] >= 0).sum() == 20 and len(dataset.pool) == 1437
 
 
 def test_without_a_test_set_no_error_is_reported(cli):
