@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from maskmatch_cli.engine.allocator import keep_freed_memory
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.classifier import Classifier
 
@@ -30,12 +31,23 @@ class Hardware:
                 f"The device is set to {device}, which this machine lacks. Choose from: auto, {', '.join(found)}."
             )
         chosen = torch.device(device)
+        if chosen.type == "cpu":
+            keep_freed_memory()
         return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision)
+
+    @staticmethod
+    def has_bf16_cpu() -> bool:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return native and torch.backends.mkldnn.is_available()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
 
     def autocast(self) -> Any:
         if self.precision == "fp32":
             return torch.autocast("cpu", enabled=False)
-        return torch.autocast(self.device.type, _DTYPES[self.precision])
+        return torch.autocast(self.device.type, self.dtype)
 
     def place(self, classifier: Classifier) -> Classifier:
         # Under BatchNorm a dropped row would change the others' statistics.
@@ -63,5 +75,4 @@ def _fastest_precision(device: torch.device) -> str:
         capability = torch.cuda.get_device_capability(device)
         return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
     # Without these instructions a CPU emulates bf16, which is slower than fp32.
-    native = device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
-    return "bf16" if native else "fp32"
+    return "bf16" if device.type == "cpu" and Hardware.has_bf16_cpu() else "fp32"

@@ -1,19 +1,22 @@
 """A classifier's outputs for many images."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from maskmatch_cli.data.images import Images
+from maskmatch_cli.data.transfer import upload
+from maskmatch_cli.engine.frozen import frozen
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.models.classifier import Classifier
 
 # Logits whose best two are closer than this are computed again in fp32.
 _TIE_MARGIN = 0.5
 _PIXELS_A_BATCH = {"cpu": 2**19, "other": 2**23}  # a CPU is fastest while activations fit its cache
+_BATCHES_A_STRETCH = 16
 
 
 def batch_size(image_size: int, hardware: Hardware) -> int:
@@ -21,33 +24,43 @@ def batch_size(image_size: int, hardware: Hardware) -> int:
     return max(pixels // max(image_size, 112) ** 2, 1)
 
 
-@contextmanager
-def evaluating(classifier: Classifier) -> Iterator[None]:
-    was_training = classifier.training
-    classifier.eval()
-    with torch.no_grad():
-        yield
-    classifier.train(was_training)
+def stretch_size(image_size: int, hardware: Hardware) -> int:
+    """How many images to hand to `Inference` at once."""
+    return _BATCHES_A_STRETCH * batch_size(image_size, hardware)
 
 
-def probabilities(classifier: Classifier, images: Tensor, hardware: Hardware) -> Tensor:
-    """For uint8 images [B, C, S, S]: [B, classes] on the host.
+class Inference:
+    """Takes uint8 images [N, C, S, S] and answers on the host. Make a new one when the weights change."""
 
-    Half precision is several times faster, but its rounding could flip a close call. Deciding those
-    in fp32 makes the labels those of an exported model, whatever the batch or the machine.
-    """
-    with evaluating(classifier):
-        inputs = images.to(hardware.device) / 255
-        with hardware.autocast():
-            logits = classifier(inputs)
-        if hardware.precision != "fp32":
+    def __init__(self, classifier: Classifier, hardware: Hardware) -> None:
+        self._source, self.hardware = classifier, hardware
+        self._classifier = frozen(classifier, hardware)
+
+    def descriptors(self, images: Tensor) -> Tensor:
+        return self._batched("descriptors", images).half().cpu()
+
+    def logits(self, images: Tensor) -> Tensor:
+        """Half precision is several times faster, but its rounding could flip a close call.
+
+        Deciding those in fp32 makes the labels those of an exported model, whatever the batch or the machine.
+        """
+        logits = self._batched("forward", images).cpu()
+        if self.hardware.precision != "fp32":
             first, second = logits.topk(2).values.unbind(1)
             if (close := ~(first - second >= _TIE_MARGIN)).any():
-                logits[close] = classifier(inputs[close])
-    return logits.softmax(1).cpu()
+                logits[close] = self._exact.logits(images[close])
+        return logits
 
+    def stored_logits(self, images: Images, rows: np.ndarray) -> Tensor:
+        size = stretch_size(images.preprocessing.image_size, self.hardware)
+        return torch.cat([self.logits(images.take(rows[start : start + size])) for start in range(0, len(rows), size)])
 
-def stored_probabilities(classifier: Classifier, images: Images, rows: np.ndarray, hardware: Hardware) -> np.ndarray:
-    size = batch_size(images.preprocessing.image_size, hardware)
-    parts = (images.take(rows[start : start + size]) for start in range(0, len(rows), size))
-    return torch.cat([probabilities(classifier, part, hardware) for part in parts]).numpy()
+    @cached_property
+    def _exact(self) -> "Inference":
+        return Inference(self._source, replace(self.hardware, precision="fp32"))
+
+    def _batched(self, output: str, images: Tensor) -> Tensor:
+        batches = images.split(batch_size(images.shape[-1], self.hardware))
+        with torch.no_grad(), self.hardware.autocast():
+            compute = getattr(self._classifier, output)
+            return torch.cat([compute(upload(batch, self.hardware.device) / 255) for batch in batches])

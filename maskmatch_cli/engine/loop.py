@@ -13,7 +13,7 @@ from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.data.draws import generator
 from maskmatch_cli.engine.feed import Feed
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.inference import stored_probabilities
+from maskmatch_cli.engine.inference import Inference
 from maskmatch_cli.engine.learner import Learner
 from maskmatch_cli.engine.optimizer import lr_factor
 from maskmatch_cli.engine.scores import error_rate
@@ -105,8 +105,9 @@ class Loop:
     def _evaluate(self, learner: Learner) -> Record:
         """For the log only: nothing that follows depends on it."""
         errors, arrays = {}, dict[str, Any](classes=self.checkpoint.classes)
+        inference = Inference(learner.result, self.hardware)
         for split, rows in reversed(self.dataset.held_out.items()):
-            probabilities = stored_probabilities(learner.result, self.dataset.images, rows, self.hardware)
+            probabilities = inference.stored_logits(self.dataset.images, rows).softmax(1).numpy()
             labels = self.dataset.labels[rows]
             errors[f"{split}_error"] = error_rate(probabilities, labels)
             self._last_error = f"  {split} error {errors[f'{split}_error']:.2f}%"

@@ -17,7 +17,7 @@ from maskmatch_cli.data.catalog import build_catalog
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.data.draws import generator, uniform
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.inference import batch_size, evaluating
+from maskmatch_cli.engine.inference import Inference, batch_size
 from maskmatch_cli.engine.learner import Learner
 from maskmatch_cli.engine.loop import Stage
 from maskmatch_cli.methods.reconstruction import Reconstruction
@@ -94,9 +94,9 @@ def _step_seconds(stage: Stage, hardware: Hardware) -> float:
 
 def _image_seconds(classifier: Classifier, dataset: Dataset, image_size: Any, hardware: Hardware) -> float:
     count = batch_size(image_size, hardware)
-    images = torch.rand(count, dataset.images.preprocessing.channels, image_size, image_size, device=hardware.device)
-    with evaluating(classifier), hardware.autocast():
-        return _seconds_a_call(lambda: classifier.features(images)) / count
+    images = torch.zeros(count, dataset.images.preprocessing.channels, image_size, image_size, dtype=torch.uint8)
+    inference = Inference(classifier, hardware)
+    return _seconds_a_call(lambda: inference.descriptors(images)) / count
 
 
 def _draw_views(recipe: Recipe, dataset: Dataset, stage: Stage, path: Path) -> None:

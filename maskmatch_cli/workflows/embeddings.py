@@ -12,7 +12,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from maskmatch_cli.console import progress
 from maskmatch_cli.data.images import Images
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.inference import batch_size, evaluating
+from maskmatch_cli.engine.inference import Inference, batch_size
 from maskmatch_cli.files import cache_folder, replacing
 from maskmatch_cli.models.classifier import Classifier
 
@@ -40,11 +40,12 @@ class Embeddings:
                 register(path)
             missing = rows[np.sort(first[places[:, 0] < 0])]
             size = batch_size(images.preprocessing.image_size, hardware)
+            inference = Inference(classifier, hardware)
             with progress("Embedding images", len(missing)) as advance:
                 for start in range(0, len(missing), size * _BATCHES_A_SHARD):
                     shard, parts = missing[start : start + size * _BATCHES_A_SHARD], []
                     for offset in range(0, len(shard), size):
-                        parts.append(_describe(classifier, images.take(shard[offset : offset + size]), hardware))
+                        parts.append(inference.descriptors(images.take(shard[offset : offset + size])))
                         advance(start + offset + len(parts[-1]))
                     register(_save_shard(folder, images.digests(shard), torch.cat(parts).numpy()))
         self._places = places[inverse]
@@ -54,11 +55,6 @@ class Embeddings:
         shards, rows = self._places[positions].T
         parts = [np.load(self._paths[s], mmap_mode="r")["values"][rows[shards == s]] for s in np.unique(shards)]
         return torch.from_numpy(np.concatenate(parts)[np.argsort(np.argsort(shards, kind="stable"))])
-
-
-def _describe(classifier: Classifier, images: Tensor, hardware: Hardware) -> Tensor:
-    with evaluating(classifier), hardware.autocast():
-        return classifier.descriptors(images.to(hardware.device) / 255).half().cpu()
 
 
 def _encoder_key(classifier: Classifier, images: Images, hardware: Hardware) -> str:

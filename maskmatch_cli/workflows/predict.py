@@ -17,7 +17,7 @@ from maskmatch_cli.data.items import Item, Unreadable
 from maskmatch_cli.data.reading import in_parallel, read_item
 from maskmatch_cli.data.sources.tree import file_item, walk_images
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.inference import batch_size, probabilities
+from maskmatch_cli.engine.inference import Inference, stretch_size
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.build import empty_classifier
 from maskmatch_cli.recipe.schema import DataSettings
@@ -25,9 +25,6 @@ from maskmatch_cli.runs.checkpoint import Checkpoint, load_checkpoint
 from maskmatch_cli.workflows.describe import describe_ignored
 
 Paths = str | Path | Iterable[str | Path]
-
-# Decoding and the model take turns in long stretches, because they slow each other when they share cores.
-_BATCHES_READ_TOGETHER = 16
 
 
 @dataclass(frozen=True)
@@ -52,6 +49,7 @@ class Model:
         classifier = empty_classifier(checkpoint.recipe.model, self.preprocessing, len(self.classes))
         classifier.backbone.load_state_dict(checkpoint.model)
         self.classifier = hardware.place(classifier).eval()
+        self.inference = Inference(self.classifier, hardware)
 
     def predict(self, paths: Paths, top_k: int = 1) -> Iterator[Prediction]:
         """One prediction for each image in the files, folders and zips, as it is made."""
@@ -60,12 +58,12 @@ class Model:
         return (self._prediction(output, top_k) for output in self.outputs(_find_images(paths)))
 
     def outputs(self, items: Iterable[Item]) -> Iterator[Output]:
-        size, items = batch_size(self.preprocessing.image_size, self.hardware), iter(items)
-        while stretch := list(islice(items, size * _BATCHES_READ_TOGETHER)):
+        # Decoding and the model take turns in long stretches, because they slow each other when they share cores.
+        size, items = stretch_size(self.preprocessing.image_size, self.hardware), iter(items)
+        while stretch := list(islice(items, size)):
             inputs = list(in_parallel(self._input, stretch))
             images = [image for _, image in inputs if isinstance(image, Tensor)]
-            batches = (torch.stack(images[start : start + size]) for start in range(0, len(images), size))
-            results = chain.from_iterable(probabilities(self.classifier, b, self.hardware).numpy() for b in batches)
+            results = iter(self.inference.logits(torch.stack(images)).softmax(1).numpy() if images else ())
             for item, (digest, image) in zip(stretch, inputs, strict=True):
                 yield Output(item, digest, next(results) if isinstance(image, Tensor) else image)
 

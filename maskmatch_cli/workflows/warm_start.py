@@ -36,7 +36,10 @@ def first_labels(
         recipe.warm_start.balanced = False
     head = classifier.backbone.get_classifier()
     if recipe.model.head == "fitted" and isinstance(head, nn.Linear):
-        at_hand = recipe.warm_started and not recipe.warm_start.encoders
+        encoders = recipe.warm_start.encoders or [recipe.model]
+        at_hand = recipe.warm_started and any(
+            dict(encoder).items() <= dict(recipe.model).items() for encoder in encoders
+        )
         limit = _HEAD_IMAGES_AT_HAND if at_hand else _HEAD_IMAGES_A_CLASS * classifier.classes
         chosen = np.sort(generator(recipe.seed, "head").permutation(len(rows))[:limit])
         embeddings = Embeddings(classifier, dataset.images, rows[chosen], hardware)

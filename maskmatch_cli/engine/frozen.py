@@ -1,0 +1,32 @@
+"""A copy of a classifier for inference, laid out once for the hardware."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.models.classifier import Classifier
+
+
+class PackedLinear(nn.Module):
+    """Keeps its weight in oneDNN's own layout, which `nn.Linear` rebuilds on every call."""
+
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().to(dtype))
+        self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x.to(self.weight.dtype), self.weight, self.bias, "none", [], "")
+
+
+def frozen(classifier: Classifier, hardware: Hardware) -> Classifier:
+    """In evaluation mode, for use under `hardware.autocast()` while `classifier` does not change."""
+    copy = deepcopy(classifier, {id(parameter): parameter for parameter in classifier.parameters()}).eval()
+    if copy.depth and hardware.device.type == "cpu" and hardware.precision != "fp16" and hardware.has_bf16_cpu():
+        for parent in list(copy.backbone.blocks.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear:
+                    setattr(parent, name, PackedLinear(child, hardware.dtype))
+    return copy
