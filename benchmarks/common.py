@@ -47,3 +47,14 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
 def link(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     target.symlink_to(source.absolute())
+
+
+def peak_bytes(device: str) -> int:
+    """Of this process so far: on the GPU, or resident on the host. Its worker processes do not count."""
+    import resource
+
+    import torch
+
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -20,11 +20,11 @@ class RunFailed(Failure):
     """The input was valid and the work still could not be finished."""
 
 
-class Stopped(Failure):
-    """A signal ended the run after its state was saved."""
+class Stopped(BaseException):
+    """A signal ended the run. Like KeyboardInterrupt, it passes through code that catches errors."""
 
     def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
+        super().__init__(f"{message} The same command resumes.")
         self.exit_code = 128 + signal_number
 
 

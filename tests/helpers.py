@@ -1,17 +1,27 @@
 """A tiny model and generated images, so that tests need no download."""
 
 import json
+from pathlib import Path
 from zlib import crc32
 
 import numpy as np
+import speck  # noqa: F401
 import torch
 from PIL import Image
+from torch.testing import assert_close
 
 from maskmatch_cli.data.catalog import build_catalog
 from maskmatch_cli.data.preprocessing import Preprocessing
+from maskmatch_cli.engine.acceleration import Acceleration
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.engine.learner import Learner
+from maskmatch_cli.methods import build_method
+from maskmatch_cli.methods.base import Task
 from maskmatch_cli.models.build import empty_classifier
 from maskmatch_cli.recipe.loading import load_recipe
-from maskmatch_cli.recipe.schema import ModelSettings
+from maskmatch_cli.recipe.methods import METHODS
+from maskmatch_cli.recipe.schema import ModelSettings, OptimizerSettings
+from maskmatch_cli.runs.folder import RunFolder
 from maskmatch_cli.workflows.prepare import open_dataset
 
 TINY = {
@@ -26,13 +36,18 @@ TINY = {
     "warm_start.steps": 4,
     "warm_start.batch": 4,
 }
+TRAINABLE = [name for name in METHODS if name != "distill"]  # which needs a teacher
 COLOURS = {"cat": (200, 40, 40), "dog": (40, 200, 40), "fox": (40, 40, 200)}
 
 
 def sets(overrides=None):
     """`--set` arguments for the tiny model."""
     pairs = TINY | (overrides or {})
-    return [word for key, value in pairs.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+    return [
+        word
+        for key, value in pairs.items()
+        for word in ("--set", f"{key}={'none' if value is None else json.dumps(value)}")
+    ]
 
 
 def pixels(name, colour=(128, 128, 128), size=(24, 20)):
@@ -85,9 +100,51 @@ def tiny_classifier(name="test_vit", classes=3, drop_path=0.0):
     return classifier
 
 
-def random_batch(method, labeled=3, unlabeled=5, seed=0, dtype=torch.float64):
-    torch.manual_seed(seed)
-    rows = {"labeled": labeled, "unlabeled": unlabeled}
-    batch = {name: torch.rand(rows[view.source], 3, 12, 12, dtype=dtype) for name, view in method.views.items()}
-    batch |= {name: torch.rand(shape, dtype=dtype) for name, shape in method.draws(labeled, unlabeled).items()}
-    return batch | {"labels": torch.randint(method.classifier.classes, (labeled,))}
+def method_of(name, model="test_vit", drop_path=0.0, drop_rows=False, labeled=3, unlabeled=5, **settings):
+    settings = {key: 0.9 for key in ("momentum", "ema") if key in METHODS[name].model_fields} | settings
+    classifier = tiny_classifier(model, drop_path=drop_path)
+    classifier.drop_rows = drop_rows
+    task = Task(torch.arange(2 * labeled) % 3, 2 * unlabeled, labeled, unlabeled, (3, 12, 12))
+    return build_method(classifier, METHODS[name](**settings), task).double()
+
+
+def random_batch(method, seed=0, dtype=torch.float64, progress=0.5):
+    """From NumPy's generator, whose numbers are the same on every machine."""
+    random, task = np.random.default_rng(seed), method.task
+    shapes = {name: (task.rows(view.source), 3, 12, 12) for name, view in method.views.items()} | method.draws()
+    batch = {name: torch.from_numpy(random.random(shape, np.float32)).to(dtype) for name, shape in shapes.items()}
+    for name in method.views:  # a tint of its own, or all images would look alike to the model
+        batch[name] = 0.3 * batch[name] + 0.7 * torch.from_numpy(random.random((len(batch[name]), 3, 1, 1), np.float32))
+    for source in ("labeled", "unlabeled"):
+        batch[f"{source}_index"] = torch.arange(task.rows(source)) + seed % 2 * task.rows(source)
+    return batch | {"labels": task.labels[batch["labeled_index"]], "progress": torch.tensor(progress, dtype=dtype)}
+
+
+def learner_of(method, device="cpu", acceleration=None):
+    settings = OptimizerSettings(lr=1e-3, ema=0.9)
+    return Learner(method, settings, 10, Hardware.choose(device, "fp32"), acceleration or Acceleration())
+
+
+def weights(folder):
+    return torch.load(Path(folder, "ckpt.pt"), weights_only=True)["model"]
+
+
+def metrics(folder):
+    return [{k: v for k, v in record.items() if k != "seconds"} for record in RunFolder(Path(folder)).read_metrics()]
+
+
+def assert_same_run(first, second):
+    assert_close(weights(first), weights(second), rtol=0, atol=0)
+    assert metrics(first) == metrics(second)
+
+
+def at_step(monkeypatch, count, action):
+    """Calls `action(learner)` after the `count`th step from now."""
+    step, calls = Learner.step, iter(range(1, 10**6))
+
+    def wrapped(learner, *arguments):
+        step(learner, *arguments)
+        if next(calls) == count:
+            action(learner)
+
+    monkeypatch.setattr(Learner, "step", wrapped)

@@ -118,3 +118,19 @@ def test_cifar_archive(monkeypatch, tmp_path):
     write_cifar(parts | {"meta": print})
     with pytest.raises(UserError, match="asks to run"):
         dataset_of("cifar100")
+
+
+def test_a_broken_download_goes_on_where_it_ended(cli, publisher, monkeypatch):
+    publisher()
+    content, ranges = Path("site/e.zip").read_bytes(), []
+
+    def serve(handler):
+        ranges.append(start := int(handler.headers.get("Range", "bytes=0-")[6:-1]))
+        handler.send_response(206 if start else 200)
+        handler.send_header("Content-Length", str(len(content) - start))
+        handler.end_headers()
+        handler.wfile.write(content[start:] if len(ranges) > 1 else content[:30_000])
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", serve)
+    assert "Could not download" in cli("train", "eurosat_20", *sets(), code=2).err
+    assert len(dataset_of("eurosat_20").pool) == 40 and ranges[-1] > 0

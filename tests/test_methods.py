@@ -3,22 +3,13 @@ from copy import deepcopy
 import equations
 import pytest
 import torch
-from helpers import random_batch, tiny_classifier
+from helpers import TRAINABLE, method_of, random_batch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from maskmatch_cli.augment.mixup import partners
-from maskmatch_cli.methods import build_method
 from maskmatch_cli.recipe.methods import METHODS
-
-
-def method_of(name, model="test_vit", drop_path=0.0, drop_rows=False, **settings):
-    if "momentum" in METHODS[name].model_fields:
-        settings = {"momentum": 0.9} | settings
-    classifier = tiny_classifier(model, drop_path=drop_path)
-    classifier.drop_rows = drop_rows
-    return build_method(classifier, METHODS[name](**settings)).double()
 
 
 def gradients(method, loss):
@@ -52,8 +43,10 @@ def accept(method, batch, count):
     ],
 )
 def test_maskmatch_follows_the_equations(labeled, accepted, model, normalize, drop_rows):
-    method = method_of("maskmatch", model, drop_rows=drop_rows, normalize_pixels=normalize, lambda_u=0.7)
-    batch = random_batch(method, labeled)
+    method = method_of(
+        "maskmatch", model, drop_rows=drop_rows, normalize_pixels=normalize, lambda_u=0.7, labeled=labeled
+    )
+    batch = random_batch(method)
     accept(method, batch, accepted)
     state = method.thresholds
     total, terms, _, _, by_class, mask = equations.maskmatch(
@@ -95,7 +88,7 @@ def test_dropping_rows_changes_nothing(name, accepted):
     assert_close(gradients(dropping, actual.loss), gradients(fixed, expected.loss))
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", TRAINABLE)
 def test_a_step_reads_nothing_from_the_device(name):
     method = method_of(name, drop_path=0.2).float()
     batch = {key: tensor.to("meta") for key, tensor in random_batch(method, dtype=torch.float32).items()}
@@ -103,13 +96,69 @@ def test_a_step_reads_nothing_from_the_device(name):
     assert all(parameter.grad.is_meta for parameter in method.parameters())
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", TRAINABLE)
 def test_every_weight_gets_a_gradient_under_autocast(name):
-    method = method_of(name).float()
+    method = method_of(name, **{"threshold": 0.0} if "threshold" in METHODS[name].model_fields else {}).float()
+    method(random_batch(method, 1, torch.float32))  # so that memories hold something
     with torch.autocast("cpu", torch.bfloat16):
         loss = method(random_batch(method, dtype=torch.float32)).loss
     assert loss.dtype == torch.float32
-    assert all(gradient.abs().sum() > 0 for gradient in gradients(method, loss))
+    silent = [n for (n, _), g in zip(method.named_parameters(), gradients(method, loss), strict=True) if not g.any()]
+    assert not silent
+
+
+@pytest.mark.parametrize("name", TRAINABLE)
+def test_every_method_gives_the_same_without_the_rows_it_drops(name):
+    settings = {"threshold": 0.6} if "threshold" in METHODS[name].model_fields else {}
+    fixed, dropping = (
+        method_of(name, drop_path=0.5, drop_rows=drop, weak_drop_path=True, **settings)
+        if METHODS[name].uses_unlabeled
+        else method_of(name, drop_path=0.5, drop_rows=drop)
+        for drop in (False, True)
+    )
+    for seed in range(2):
+        expected, actual = (method(random_batch(fixed, seed)) for method in (fixed, dropping))
+        assert_close(actual.statistics, expected.statistics)
+        assert_close(gradients(dropping, actual.loss), gradients(fixed, expected.loss))
+
+
+def test_masking_as_the_strong_view_teaches_the_masked_pass():
+    method = method_of("maskmatch", strong_view="masked")
+    net, batch = method.classifier, random_batch(method)
+    accept(method, batch, 3)
+    statistics = method(batch).statistics
+    taught = statistics["pseudo_labels"]
+    tokens = net.encode(net.patches(batch["weak"]), method.mae.split(batch["mask"][3:])[1])
+    expected = -(taught * net.backbone.head(tokens[:, 0]).log_softmax(1)).sum() / 5
+    assert "strong" not in batch and taught.sum() == 3
+    assert_close(statistics["loss_unsupervised"], expected)
+
+
+def test_pseudo_mixup_mixes_by_confidence():
+    method = method_of("pseudomixup")
+    batch = random_batch(method)
+    accept(method, batch, 1)
+    statistics = method(batch).statistics
+    confidence, guesses = method.classifier(batch["weak"]).softmax(1).max(1)
+    passed, expected = confidence > statistics["class_threshold"][guesses], 0
+    for i, j in ((i, 4 - i) for i in range(5) if passed[i] or passed[4 - i]):
+        share = confidence[i] / (confidence[i] + confidence[j])
+        logs = method.classifier((share * batch["strong"][i] + (1 - share) * batch["strong"][j])[None]).log_softmax(1)[
+            0
+        ]
+        expected -= (share * logs[guesses[i]] + (1 - share) * logs[guesses[j]]) / 5
+    assert passed.sum() == 1
+    assert_close(statistics["loss_unsupervised"], expected)
+
+
+def test_dash_takes_its_bound_from_the_labelled_images():
+    method = method_of("dash", warmup=0.2)
+    first, second = (method(random_batch(method, n, progress=n / 10)).statistics for n in (0, 1))
+    assert first["accepted"] == second["accepted"] == 0
+    bound = 1.0001 * (0.9 * first["loss_supervised"] + 0.1 * second["loss_supervised"]).item()
+    for progress, periods in ((0.2, 0), (0.31, 2)):
+        threshold = method(random_batch(method, progress=progress)).statistics["threshold"]
+        assert -threshold.log().item() == pytest.approx(bound / 1.27**periods)
 
 
 def test_the_encoder_cannot_see_masked_pixels():
@@ -132,8 +181,8 @@ def test_the_encoder_cannot_see_masked_pixels():
 
 def test_freematch_and_fixmatch_losses():
     for name in ("freematch", "fixmatch"):
-        method = method_of(name)
-        batch = random_batch(method, unlabeled=12)
+        method = method_of(name, unlabeled=12)
+        batch = random_batch(method)
         accept(method, batch, 7)
         statistics = method(batch).statistics
         weak, strong = (method.classifier(batch[view]).softmax(1) for view in ("weak", "strong"))

@@ -3,16 +3,14 @@ import math
 import pytest
 import timm
 import torch
-from helpers import rgb_preprocessing, tiny_classifier
+from helpers import method_of, rgb_preprocessing, tiny_classifier
 from torch.testing import assert_close
 
-from maskmatch_cli.engine.optimizer import build_optimizer, lr_factor
+from maskmatch_cli.engine.optimizer import Optimizer, lr_factor
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.methods import build_method
 from maskmatch_cli.models.build import pretrained_classifier
 from maskmatch_cli.models.vit import ViTClassifier
 from maskmatch_cli.recipe.loading import load_recipe
-from maskmatch_cli.recipe.methods import MaskMatchSettings
 from maskmatch_cli.recipe.schema import ModelSettings
 
 
@@ -56,8 +54,8 @@ def test_weights_that_do_not_fit_are_refused(arguments):
 
 def test_layer_decay_and_schedule_are_usbs():
     settings = load_recipe("paper/eurosat_20", {"optimizer.layer_decay": 0.5}).optimizer
-    method = build_method(tiny_classifier(), MaskMatchSettings(momentum=0.9))
-    groups = {id(p): g for g in build_optimizer(method, 6, settings).param_groups for p in g["params"]}
+    method = method_of("maskmatch")
+    groups = {id(p): g for g in Optimizer(method, 6, settings, False).param_groups for p in g["params"]}
     found = {name.removeprefix("classifier.backbone."): groups[id(p)] for name, p in method.named_parameters()}
     for name, levels, decayed in [
         ("pos_embed", 7, False),
@@ -68,7 +66,9 @@ def test_layer_decay_and_schedule_are_usbs():
         ("head.weight", 0, True),
         ("mae.decoder.blocks.0.attn.qkv.weight", 0, True),
     ]:
-        assert (found[name]["peak_lr"], found[name]["weight_decay"]) == (5e-5 * 0.5**levels, 5e-4 * decayed)
+        assert (found[name]["lr"].item(), found[name]["weight_decay"]) == pytest.approx(
+            (5e-5 * 0.5**levels, 5e-4 * decayed)
+        )
     for step in (0, 100, 5120, 100_000, 204_799):
         expected = step / 5120 if step < 5120 else math.cos(7 * math.pi / 16 * (step - 5120) / (204_800 - 5120))
         assert lr_factor(step, 204_800, settings) == pytest.approx(expected)

@@ -16,7 +16,7 @@ from maskmatch_cli.recipe.identity import identity
 from maskmatch_cli.recipe.loading import load_recipe, parse_overrides, validate
 
 
-@pytest.mark.parametrize("name", bundled_recipes())
+@pytest.mark.parametrize("name", [name for name in bundled_recipes() if not name.startswith("sweeps/")])
 def test_bundled_recipes_validate_and_survive_toml(name):
     recipe = load_recipe(name)
     assert recipe.warm_start.enabled != name.startswith("paper/")

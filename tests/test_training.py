@@ -1,53 +1,21 @@
 import json
-import os
 import shutil
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, dataset_of, photo_folder, save, sets
+from helpers import TINY, TRAINABLE, assert_same_run, at_step, dataset_of, metrics, photo_folder, save, sets, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import maskmatch_cli
 from maskmatch_cli.data.draws import batch_positions
-from maskmatch_cli.engine.learner import Learner
-from maskmatch_cli.recipe.methods import METHODS
 from maskmatch_cli.runs.folder import RunFolder
 
 SUPERVISED = {"method.name": "supervised"}
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
-
-def weights(folder):
-    return torch.load(Path(folder, "ckpt.pt"), weights_only=True)["model"]
-
-
-def metrics(folder):
-    return [{k: v for k, v in record.items() if k != "seconds"} for record in RunFolder(Path(folder)).read_metrics()]
-
-
-def assert_same_run(first, second):
-    assert_close(weights(first), weights(second), rtol=0, atol=0)
-    assert metrics(first) == metrics(second)
-
-
-def at_step(monkeypatch, count, action):
-    """Calls `action(learner)` after the `count`th step from now."""
-    step, calls = Learner.step, iter(range(1, 10**6))
-
-    def wrapped(learner, *arguments):
-        step(learner, *arguments)
-        if next(calls) == count:
-            action(learner)
-
-    monkeypatch.setattr(Learner, "step", wrapped)
 
 
 def test_the_run_folder(trained):
@@ -71,7 +39,7 @@ def test_the_stored_recipe_repeats_the_run(trained):
 @pytest.mark.parametrize(
     ("overrides", "stop"),
     [
-        *(({"method.name": name, "model.drop_path": 0.3, "warm_start.enabled": False}, 3) for name in METHODS),
+        *(({"method.name": name, "model.drop_path": 0.3, "warm_start.enabled": False}, 3) for name in TRAINABLE),
         ({}, 3),  # within the warm start
         ({}, 4),  # between the stages
         ({"optimizer.ema": 0, "train.precision": "fp32"}, 7),
@@ -82,25 +50,13 @@ def test_the_stored_recipe_repeats_the_run(trained):
 )
 def test_a_stopped_run_resumes_exactly(cli, monkeypatch, overrides, stop):
     root = photo_folder(Path("p"), test=2)
-    arguments = [word.replace("=null", "=none") for word in sets(overrides | {"train.log_every": 2})]
+    arguments = sets(overrides | {"train.log_every": 2})
     cli("train", root, "--out", "whole", *arguments)
     at_step(monkeypatch, stop, lambda _: signal.raise_signal(signal.SIGTERM))
     assert "The same command resumes" in cli("train", root, "--out", "parts", *arguments, code=143).err
     assert "unfinished" in cli("eval", "parts").err
     assert "Resuming" in cli("train", root, "--out", "parts", *arguments).err
     assert_same_run("whole", "parts")
-
-
-def test_a_killed_process_resumes_exactly(cli):
-    root = photo_folder(Path("p"))
-    arguments = ["train", str(root), *sets({"train.steps": 40, "train.checkpoint_every": 7, "train.log_every": 1})]
-    cli(*arguments, "--out", "whole")
-    process = subprocess.Popen([sys.executable, "-m", "maskmatch_cli", *arguments, "--out", "killed"], env=os.environ)
-    while process.poll() is None and not (Path("killed/metrics.jsonl").exists() and len(metrics("killed")) > 15):
-        time.sleep(0.01)
-    process.kill(), process.wait()
-    assert "Resuming" in cli(*arguments, "--out", "killed").err
-    assert_same_run("whole", "killed")
 
 
 def test_a_run_folder_is_never_mixed(cli):
@@ -196,13 +152,3 @@ def test_report(cli, trained):
 def test_batches_go_through_every_image_before_repeating_one(count, batch):
     chain = np.concatenate([batch_positions(0, "x", step, batch, count) for step in range(count)])
     assert (np.sort(chain.reshape(batch, count)) == np.arange(count)).all()
-
-
-@needs_cuda
-@pytest.mark.parametrize("precision", ["bf16", "fp16", "fp32"])
-def test_cuda_trains_and_the_cpu_agrees(trained, precision):
-    run = maskmatch_cli.train(trained.photos, "run", TINY | {"train.device": "cuda", "train.precision": precision})
-    on_gpu, on_cpu = (
-        maskmatch_cli.predict(run.checkpoint, trained.photos, device=device) for device in ("cuda", "cpu")
-    )
-    assert run.summary["test_error"] == 0 and [p.label for p in on_gpu] == [p.label for p in on_cpu]

@@ -66,8 +66,8 @@ def listed(path, delimiter=","):
 
 
 def test_from_pick_to_train_and_back(cli, monkeypatch):
-    embedded, describe = [], embeddings._describe
-    monkeypatch.setattr(embeddings, "_describe", lambda *a: embedded.append(len(a[1])) or describe(*a))
+    embedded, describe = [], embeddings._save_shard
+    monkeypatch.setattr(embeddings, "_save_shard", lambda *a: embedded.append(len(a[1])) or describe(*a))
     for name, colour in COLOURS.items():
         for index in range(15):
             save(Path(f"p/{name}-{index}.png"), colour)

@@ -18,5 +18,9 @@ def partners(members: Tensor, draws: Tensor) -> Tensor:
 def mixup(values: Tensor, partner: Tensor, draws: Tensor) -> Tensor:
     """Equation 5, for images or for labels. values: [B, ...]. partner, draws: [B]."""
     share = torch.sin(draws * (torch.pi / 2)) ** 2  # the inverse of Beta(0.5, 0.5)'s distribution function
-    share = torch.maximum(share, 1 - share).view(-1, *[1] * (values.ndim - 1))
-    return torch.lerp(values[partner], values, share.to(values.dtype))
+    return blend(values, partner, torch.maximum(share, 1 - share))
+
+
+def blend(values: Tensor, partner: Tensor, share: Tensor) -> Tensor:
+    """Each row keeps its `share` [B] and takes the rest from its partner."""
+    return torch.lerp(values[partner], values, share.view(-1, *[1] * (values.ndim - 1)).to(values.dtype))

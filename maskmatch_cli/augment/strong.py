@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from maskmatch_cli.augment.crop import CROP_DRAWS, resized_crop
 from maskmatch_cli.augment.ops import OPERATIONS
 from maskmatch_cli.augment.weak import WEAK_DRAWS, weak_view
 from maskmatch_cli.data.transfer import upload
@@ -13,13 +14,16 @@ _CUTOUT_RGB = (125, 123, 114)
 
 
 def strong_draws(settings: AugmentSettings) -> int:
-    return WEAK_DRAWS + _CUTOUT_DRAWS + 2 * settings.ops_per_image
+    return WEAK_DRAWS + _CUTOUT_DRAWS + 2 * settings.ops_per_image + CROP_DRAWS * bool(settings.resized_crop)
 
 
-def strong_view(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
-    """images: uint8 [B, C, S, S]. draws: [B, strong_draws(settings)], on the host."""
-    weak, square, ops = draws.tensor_split([WEAK_DRAWS, WEAK_DRAWS + _CUTOUT_DRAWS], dim=1)
-    return cutout(rand_augment(weak_view(images, weak, settings), ops, settings), square, settings.cutout)
+def strong_view(images: Tensor, draws: Tensor, settings: AugmentSettings, size: int | None = None) -> Tensor:
+    """images: uint8 [B, C, S, S], to be cropped to `size`. draws: [B, strong_draws(settings)], on the host."""
+    widths = [WEAK_DRAWS, _CUTOUT_DRAWS, 2 * settings.ops_per_image]
+    weak, square, ops, box = draws.split([*widths, draws.shape[1] - sum(widths)], dim=1)
+    if settings.resized_crop:
+        images = resized_crop(images, box, size or images.shape[-1])
+    return cutout(rand_augment(weak_view(images, weak, settings, size), ops, settings), square, settings.cutout)
 
 
 def rand_augment(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:

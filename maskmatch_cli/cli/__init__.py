@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from maskmatch_cli import __version__
-from maskmatch_cli.cli import check, evaluate, export, pick, predict, recipes, report, train
-from maskmatch_cli.console import notice
+from maskmatch_cli.cli import check, distill, evaluate, export, pick, predict, recipes, report, sweep, train
+from maskmatch_cli.console import notice, stderr
 from maskmatch_cli.errors import Failure, Stopped, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,6 +19,8 @@ app.command("predict")(predict.predict)
 app.command("export")(export.export)
 app.command("check")(check.check)
 app.command("pick")(pick.pick)
+app.command("sweep")(sweep.sweep)
+app.command("distill")(distill.distill)
 app.add_typer(recipes.app, name="recipes")
 
 
@@ -44,6 +46,7 @@ def main() -> None:
         notice(str(stop))
         sys.exit(stop.exit_code)
     except Failure as failure:
+        stderr.quiet = False  # a rank that keeps silent otherwise still says why it failed
         notice(f"Error: {failure}", style="red")
         sys.exit(failure.exit_code)
     except OSError as error:  # a path that may not be read or written, or a full disk

@@ -3,9 +3,17 @@ from typing import Annotated
 
 import typer
 
-from maskmatch_cli.cli.options import JsonOption, RecipeArgument, SetOption, checked_overrides, print_json
+from maskmatch_cli.cli.options import (
+    JsonOption,
+    RecipeArgument,
+    RecipesOption,
+    SetOption,
+    VariantsOption,
+    checked_overrides,
+    print_json,
+)
 from maskmatch_cli.console import duration, show, stdout
-from maskmatch_cli.errors import UserError
+from maskmatch_cli.errors import UserError, listing
 
 _DEFAULT_SHEET = Path("views.sheet.png")
 
@@ -13,10 +21,25 @@ _DEFAULT_SHEET = Path("views.sheet.png")
 def check(
     recipe: RecipeArgument,
     out: Annotated[Path, typer.Option(help="Where to draw the augmented views.")] = _DEFAULT_SHEET,
+    recipes: RecipesOption = None,
+    variants: VariantsOption = None,
     assignments: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Validate a recipe and its data, and estimate the run."""
+    """Validate a recipe and its data, and estimate the run. For a sweep, fetch all that it needs."""
+    from maskmatch_cli.recipe.loading import parse_overrides
+    from maskmatch_cli.recipe.sweep import is_sweep, load_sweep
+
+    if is_sweep(recipe):
+        plan = load_sweep(recipe, parse_overrides(assignments or ()), recipes or (), variants or ())
+        from maskmatch_cli.workflows.fetch import fetch
+
+        found = fetch(plan)
+        if as_json:
+            return print_json(found)
+        return show(f"{found['runs']:,} runs are valid, and need no network.{listing(found['data'] + found['models'])}")
+    if recipes or variants:
+        raise UserError(f"--recipe and --variant choose within a sweep, and {recipe} is none. Leave them out.")
     overrides = checked_overrides(recipe, assignments)
     from maskmatch_cli.data.sources.tree import SHEET_SUFFIX
     from maskmatch_cli.report.tables import count_table

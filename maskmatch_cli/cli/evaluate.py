@@ -27,3 +27,4 @@ def evaluate(
     images = "images" if data else f"{scores['split']} images"
     show(f"Error {scores['error']:.2f}% on {scores['count']:,} {images} (95% interval {low:.2f} to {high:.2f}%).")
     show(f"Balanced error {scores['balanced_error']:.2f}%. Top-5 error {scores['top5_error']:.2f}%.")
+    show(f"Calibration error {scores['calibration_error']:.1f} points.")

@@ -14,6 +14,9 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe. Repeats."),
 ]
+RunOption = Annotated[Path | None, typer.Option("--out", help="The run folder. Default: runs/<name>-<hash>.")]
+RecipesOption = Annotated[list[str] | None, typer.Option("--recipe", help="A recipe in place of the sweep's. Repeats.")]
+VariantsOption = Annotated[list[str] | None, typer.Option("--variant", help="Only this variant of the sweep. Repeats.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else on stdout.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 

@@ -1,15 +1,17 @@
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from maskmatch_cli.cli.options import JsonOption, RecipeArgument, SetOption, checked_overrides, print_json
+from maskmatch_cli.cli.options import JsonOption, RecipeArgument, RunOption, SetOption, checked_overrides, print_json
 from maskmatch_cli.console import duration, show
+from maskmatch_cli.engine.signals import immediate_signals
+
+if TYPE_CHECKING:
+    from maskmatch_cli.workflows.train import Run
 
 
+@immediate_signals()
 def train(
     recipe: RecipeArgument,
-    out: Annotated[Path | None, typer.Option(help="The run folder. Default: runs/<name>-<hash>.")] = None,
+    out: RunOption = None,
     assignments: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -17,7 +19,14 @@ def train(
     overrides = checked_overrides(recipe, assignments)
     from maskmatch_cli.workflows.train import train
 
-    run = train(recipe, out, overrides)
+    show_run(train(recipe, out, overrides), as_json)
+
+
+def show_run(run: "Run", as_json: bool) -> None:
+    from maskmatch_cli import ranks
+
+    if not ranks.leads():
+        return
     if as_json:
         return print_json(run.summary | {"run": str(run.folder), "checkpoint": str(run.checkpoint)})
     errors = [(split, run.summary[f"{split}_error"]) for split in ("test", "val")]

@@ -6,10 +6,10 @@ import numpy as np
 
 from maskmatch_cli.console import notice
 from maskmatch_cli.data.preprocessing import Preprocessing, measure_scale
-from maskmatch_cli.data.reading import Decoding
 from maskmatch_cli.data.store import Store
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.recipe.schema import DataSettings
+from maskmatch_cli.recipe.fields import settled
+from maskmatch_cli.recipe.schema import DataSettings, EncoderSettings
 
 _IMAGES_FOR_SCALE = 2000
 _SENTINEL2_BANDS, _SENTINEL2_RGB = (12, 13), [4, 3, 2]
@@ -19,7 +19,7 @@ def fit_preprocessing(
     store: Store,
     training: np.ndarray,
     settings: DataSettings,
-    decoding: Decoding,
+    encoder: EncoderSettings,
     mean: Sequence[float],
     std: Sequence[float],
 ) -> tuple[Preprocessing, dict[int, str]]:
@@ -42,15 +42,16 @@ def fit_preprocessing(
     else:
         unusable |= dict.fromkeys(np.flatnonzero(deep).tolist(), "has more than 8 bits, unlike the training images")
     preprocessing = Preprocessing(
-        image_size=decoding.size,
-        interpolation=decoding.interpolation,
+        image_size=settled(encoder.image_size),
+        interpolation=encoder.interpolation,
         mean=_by_channel("mean", mean, rgb, len(bands)),
         std=_by_channel("std", std, rgb, len(bands)),
         file_bands=file_bands,
         bands=bands,
         rgb=rgb,
         scale=scale,
-        nodata=decoding.nodata,
+        nodata=settings.nodata,
+        crop=encoder.crop,
     )
     return preprocessing, unusable
 

@@ -26,6 +26,7 @@ class Catalog:
     classes: list[str]
     labels: np.ndarray  # class numbers; -1 where training and scoring may not know one
     splits: np.ndarray  # "train", "val", "test", or "" for an image that plays no part
+    hidden: np.ndarray  # the class numbers that `labels_per_class` hid, else -1; for scoring pseudo-labels only
 
     @property
     def published(self) -> bool:
@@ -46,9 +47,10 @@ def build_catalog(settings: DataSettings, seed: int) -> Catalog:
         check_classes(found.entries, settings)
     catalog = as_catalog(found, classes, settings)
     if settings.labels_per_class:
-        pool, shuffle_first = catalog.rows("train"), settings.source == "eurosat"
+        pool, shuffle_first = catalog.rows("train"), settings.source in ("eurosat", "tissuemnist")
         kept = draw_labeled(pool, catalog.labels, settings.labels_per_class, seed, shuffle_first)
-        catalog.labels[np.setdiff1d(pool, kept)] = -1
+        rest = np.setdiff1d(pool, kept)
+        catalog.hidden[rest], catalog.labels[rest] = catalog.labels[rest], -1
     return catalog
 
 
@@ -62,7 +64,7 @@ def as_catalog(found: Listing, classes: list[str], settings: DataSettings) -> Ca
     if settings.validation and classes:
         splits[splits == "test"] = ""  # tuning must not see it
         splits[hold_out(np.flatnonzero(splits == "train"), labels, settings.validation)] = "val"
-    return Catalog(settings.source, found.entries, found.ignored, classes, labels, splits)
+    return Catalog(settings.source, found.entries, found.ignored, classes, labels, splits, np.full_like(labels, -1))
 
 
 def list_data(settings: DataSettings) -> Listing:

@@ -27,6 +27,11 @@ class Dataset:
     def labeled(self) -> np.ndarray:
         return self.pool[self.labels[self.pool] >= 0]
 
+    @property
+    def unlabeled(self) -> np.ndarray:
+        """What unlabelled batches draw from: as in USB, the whole pool, except for Semi-Aves."""
+        return np.setdiff1d(self.pool, self.labeled) if self.catalog.source == "semi_aves" else self.pool
+
     def fingerprint(self) -> str:
         """Equal for the same files, labels and splits, wherever they lie."""
         state = xxh3_64(ascii([self.catalog.classes, *self.held_out]).encode())

@@ -1,29 +1,13 @@
-"""Files from the network, fetched once into the cache."""
+"""Files from the network, fetched once into the cache. A broken download goes on where it ended."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 from filelock import FileLock
+from xxhash import xxh3_64_hexdigest
 
 from maskmatch_cli.console import notice, progress
 from maskmatch_cli.errors import UserError, first_line
-from maskmatch_cli.files import cache_folder
-
-
-class _Bar(ExitStack):
-    """Our progress line behind the interface that pooch expects of tqdm."""
-
-    total = 0
-    _received = 0
-
-    def update(self, size: int) -> None:
-        if not self._received:
-            self._advance = self.enter_context(progress("Downloading (kB)", self.total // 1000))
-        self._received += size
-        self._advance(self._received // 1000)
-
-    def reset(self) -> None:
-        pass
+from maskmatch_cli.files import cache_folder, is_full_disk
 
 
 def download(url: str, checksum: str | None = None, *, advice: str) -> Path:
@@ -32,14 +16,39 @@ def download(url: str, checksum: str | None = None, *, advice: str) -> Path:
 
     pooch.get_logger().setLevel("ERROR")
     folder = cache_folder("downloads")
-
-    def fetch(url: str, output: str, owner: None) -> None:
-        notice(f"Downloading {url}")
-        with _Bar() as bar:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16, timeout=30)(url, output, owner)
-
     try:
         with FileLock(folder / "lock"):
-            return Path(pooch.retrieve(url, checksum, path=folder, downloader=fetch))
+            return Path(pooch.retrieve(url, checksum, path=folder, downloader=_fetch))
     except (OSError, ValueError) as error:
+        if is_full_disk(error):
+            raise
         raise UserError(f"Could not download {url}: {first_line(error)}\n{advice}") from None
+
+
+def _fetch(url: str, output: str, owner: None) -> None:
+    """pooch's own downloader always starts from the first byte."""
+    import requests
+
+    def get(**headers: str) -> requests.Response:
+        response = requests.get(url, headers={"Accept-Encoding": "identity"} | headers, stream=True, timeout=30)
+        response.raise_for_status()
+        return response
+
+    notice(f"Downloading {url}")
+    response = get()
+    size = int(response.headers.get("Content-Length", 0))
+    # Named by the file's version, so that the parts of two versions are never joined.
+    version = [url, size, *(response.headers.get(key) for key in ("ETag", "Last-Modified"))]
+    part = Path(output).with_name(f"{xxh3_64_hexdigest(ascii(version).encode())}.part")
+    if part.exists() and 0 < (have := part.stat().st_size) < size:
+        response.close()
+        response = get(Range=f"bytes={have}-")
+    with (
+        response,
+        part.open("ab" if response.status_code == 206 else "wb") as file,
+        progress("Downloading (kB)", size // 1000, file.tell() // 1000) as advance,
+    ):
+        for chunk in response.iter_content(2**14):
+            file.write(chunk)
+            advance(file.tell() // 1000)
+    part.replace(output)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from maskmatch_cli.data.preprocessing import Preprocessing
-from maskmatch_cli.data.resize import channels_first
+from maskmatch_cli.data.resize import channels_first, resize
 from maskmatch_cli.data.store import Store
 from maskmatch_cli.data.transfer import upload
 
@@ -28,11 +28,11 @@ class Images:
     def digests(self, rows: np.ndarray) -> np.ndarray:
         return self.store.index["digest"][rows]
 
-    def take(self, rows: np.ndarray) -> Tensor:
+    def take(self, rows: np.ndarray, training: bool = False) -> Tensor:
         """uint8 [B, C, S, S] on the host."""
         if self._dense is not None:
-            return self.preprocessing.apply(self._dense[self._slots[rows]])
-        return torch.stack([self.preprocessing.apply(self.store.pixels(row)) for row in rows.tolist()])
+            return self.preprocessing.apply(self._dense[self._slots[rows]], training)
+        return torch.stack([self.preprocessing.apply(self.store.pixels(row), training) for row in rows.tolist()])
 
     def keep_on(self, device: torch.device, rows: np.ndarray, budget: int) -> bool:
         """Moves `rows` to the device if they fit in `budget` bytes. Otherwise `take_to` streams them."""
@@ -40,19 +40,21 @@ class Images:
         dense = self._dense
         # Images that only need enlarging wait on the device at their own, smaller size.
         plain = dense is not None and dense.dtype == np.uint8 and p.bands == list(range(dense.shape[3]))
-        shape = (p.channels, *(dense.shape[1:3] if dense is not None and plain else (p.image_size,) * 2))
+        shape = (p.channels, *(dense.shape[1:3] if dense is not None and plain else (p.decoding.size,) * 2))
         if len(rows) * np.prod(shape) > budget:
             return False
         self._resident = torch.empty(len(rows), *shape, dtype=torch.uint8, device=device)
         self._place[rows] = np.arange(len(rows))
         for start in range(0, len(rows), _UPLOAD_ROWS):
             part = rows[start : start + _UPLOAD_ROWS]
-            images = channels_first(dense[self._slots[part]]) if dense is not None and plain else self.take(part)
+            images = channels_first(dense[self._slots[part]]) if dense is not None and plain else self.take(part, True)
             self._resident[start : start + len(part)] = images
         return True
 
     def take_to(self, device: torch.device, rows: np.ndarray) -> Tensor:
+        """The frames that training views are cut from."""
         if self._resident is None:
-            return upload(self.take(rows), device).contiguous()
+            return upload(self.take(rows, True), device).contiguous()
         places = upload(torch.from_numpy(self._place[rows]), device)
-        return self.preprocessing.enlarge(self._resident[places])
+        size = self.preprocessing.decoding.size
+        return resize(self._resident[places], size, size, self.preprocessing.interpolation)

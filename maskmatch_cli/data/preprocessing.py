@@ -1,7 +1,8 @@
 """How decoded pixels become a model's input. It is stored with the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -25,6 +26,10 @@ class Preprocessing:
     rgb: list[int]  # the model's channels that stand for red, green and blue
     scale: list[list[float]] | None  # the values of each channel that become 0 and 255, for deep images
     nodata: float | None
+    crop: float | None = None  # the share of the short side that the model sees; None is the whole frame, squashed
+
+    def fields(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "crop" or value}
 
     @property
     def channels(self) -> int:
@@ -32,10 +37,10 @@ class Preprocessing:
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(self.image_size, self.interpolation, self.nodata)
+        return decoding_for(self.image_size, self.crop, self.interpolation, self.nodata)
 
-    def apply(self, pixels: np.ndarray) -> Tensor:
-        """Decoded [..., H, W, bands] to uint8 [..., channels, S, S]."""
+    def apply(self, pixels: np.ndarray, training: bool = False) -> Tensor:
+        """Decoded [..., H, W, bands] to uint8 [..., channels, S, S]. For `training`, the frame that views crop."""
         if band_count(pixels.shape[-1]) != self.file_bands:
             raise Unreadable(f"has {pixels.shape[-1]} bands, and the model takes images with {self.file_bands}")
         pixels = select_bands(pixels, self.bands)
@@ -44,11 +49,18 @@ class Preprocessing:
                 raise Unreadable("has more than 8 bits, and the model was trained on 8-bit images")
             low, high = np.array(self.scale, np.float32).T
             pixels = np.nan_to_num((pixels - low) / (high - low) * 255).clip(0, 255).round().astype(np.uint8)
-        images = channels_first(pixels)
-        return self.enlarge(images) if images.ndim == 4 else self.enlarge(images[None])[0]
+        images = channels_first(pixels if pixels.ndim == 4 else pixels[None])
+        size = self.decoding.size if training else self.image_size
+        if self.crop and not training:
+            side = max(round(min(images.shape[2:]) * size / self.decoding.size), 1)
+            top, left = (round((length - side) / 2) for length in images.shape[2:])
+            images = images[:, :, top : top + side, left : left + side]
+        images = resize(images, size, size, self.interpolation)
+        return images if pixels.ndim == 4 else images[0]
 
-    def enlarge(self, images: Tensor) -> Tensor:
-        return resize(images, self.image_size, self.image_size, self.interpolation)
+
+def decoding_for(image_size: int, crop: float | None, interpolation: str, nodata: float | None) -> Decoding:
+    return Decoding(int(image_size / (crop or 1)), interpolation, nodata, bool(crop))
 
 
 def band_count(stored: int) -> int:

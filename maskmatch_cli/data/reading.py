@@ -30,10 +30,14 @@ class Decoding(NamedTuple):
     size: int
     interpolation: str
     nodata: float | None
+    keep_aspect: bool = False  # `size` is then that of the short side
+
+    def key(self) -> str:
+        return f"{tuple(self) if self.keep_aspect else self[:3]}"
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray  # [H, W, C]; no side is longer than the decoding's size
+    pixels: np.ndarray  # [H, W, C]; shrunk to the decoding's size, never enlarged
     content: int  # hash of the file
     digest: int  # hash of `pixels`: equal for one picture saved in two ways
 
@@ -49,7 +53,7 @@ def read_item(
             return found
         pixels, nodata = decode(data, decoding.size) if isinstance(data, bytes) else (np.atleast_3d(data), None)
         pixels = _mark_missing(pixels, nodata if decoding.nodata is None else decoding.nodata)
-        pixels = np.ascontiguousarray(shrink(pixels, decoding.size, decoding.interpolation))
+        pixels = np.ascontiguousarray(shrink(pixels, decoding.size, decoding.interpolation, decoding.keep_aspect))
     except Unreadable as error:
         return error.with_traceback(None)
     except Exception as error:  # every decoder has its own ways to fail on a damaged file

@@ -25,9 +25,11 @@ def resize(images: Tensor, height: int, width: int, interpolation: str) -> Tenso
     return F.interpolate(images, (height, width), mode=interpolation, antialias=True)
 
 
-def shrink(pixels: np.ndarray, size: int, interpolation: str) -> np.ndarray:
-    """Squashes each side of [H, W, C] that is longer than `size`. NaN stays out of the averages."""
+def shrink(pixels: np.ndarray, size: int, interpolation: str, keep_aspect: bool = False) -> np.ndarray:
+    """Shrinks each side of [H, W, C] to `size`, or both until the short one fits. NaN stays out of the averages."""
     height, width = min(pixels.shape[0], size), min(pixels.shape[1], size)
+    if keep_aspect:
+        height, width = (side * min(height, width) // min(pixels.shape[:2]) for side in pixels.shape[:2])
     if pixels.shape[:2] == (height, width):
         return pixels
     if pixels.dtype == np.uint8:

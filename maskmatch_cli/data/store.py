@@ -1,10 +1,13 @@
 """The cache of decoded images: one memory-mapped file for each source and size, and its index.
 
-Every image keeps its own shape, so none is enlarged. A store is never edited: when the source changes,
-a new one is written from the old one's rows plus what is new, and the old one is removed.
+Every image keeps its own shape, so none is enlarged. Rows are only ever added, so an ingest that was stopped
+goes on. When the source changes, a new store is written from the old one's rows plus what is new, and the
+old one is removed.
 """
 
+import os
 import shutil
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,6 +35,7 @@ _ROW = np.dtype(
     ]
 )
 _SAMPLED_FOR_SIZE = 16
+_SECONDS_BETWEEN_SAVES = 30
 
 
 @dataclass
@@ -45,6 +49,10 @@ class Store:
         _, _, _, offset, shape, kind = self.index[row].item()
         return np.ndarray(tuple(shape), kind.decode(), self.data.data, offset)
 
+    def last_row(self) -> int:
+        """The readable row that lies last in `data`."""
+        return int(np.where(self.index["shape"][:, 0] > 0, self.index["offset"], -1).argmax())
+
     def decoded(self, row: int) -> Decoded:
         return Decoded(self.pixels(row), int(self.index["content"][row]), int(self.index["digest"][row]))
 
@@ -53,19 +61,14 @@ def open_store(source: str, items: Sequence[Item], decoding: Decoding) -> Store:
     """The store with one row for each of `items`, decoding only those that the cache lacks."""
     folder = cache_folder("images", _name(source))
     stamps = np.fromiter((xxh3_64_intdigest(item.stamp.encode(errors="replace")) for item in items), np.uint64)
-    variant, state = _name(f"{_LAYOUT}{tuple(decoding)}"), xxh3_64_hexdigest(stamps.data)
+    variant, state = _name(f"{_LAYOUT}{decoding.key()}"), xxh3_64_hexdigest(stamps.data)
     path = folder / f"{variant}-{state}.npy"
     with FileLock(folder / "lock"):
-        old_paths = [path] if path.exists() else list(folder.glob(f"{variant}-*.npy"))
-        old = _load(old_paths[0]) if old_paths else None
-        if old is not None and old_paths[0] == path:
-            # A failure is never trusted from the cache: the disk or the network may have recovered.
-            failed = np.flatnonzero(old.index["shape"][:, 0] == 0).tolist()
-            retried = dict(zip(failed, in_parallel(lambda row: read_item(items[row], decoding), failed), strict=True))
-            if all(isinstance(result, Unreadable) for result in retried.values()):
-                return Store(old.index, old.data, {row: str(error) for row, error in retried.items()})
-        store = _write(path, items, stamps, decoding, old)
-        del old
+        begun = _load(path)
+        if begun and begun.index["shape"][:, 0].all():
+            return begun
+        others = (other for other in folder.glob(f"{variant}-*.npy") if other != path)
+        store = _fill(path, items, stamps, decoding, begun, next(filter(None, map(_load, others)), None))
         for stale in folder.iterdir():
             if stale.name != "lock" and state not in stale.name:
                 with suppress(OSError):  # Windows refuses while another run has it mapped
@@ -78,17 +81,20 @@ def _name(text: str) -> str:
 
 
 def _load(path: Path) -> Store | None:
-    """None if the files are damaged, as when a cache cleaner took one of the two."""
+    """None if the files are missing or damaged, as when a cache cleaner took one of the two."""
     try:
         index = np.load(path)
         store = Store(index, np.memmap(path.with_suffix(".pixels"), np.uint8, "r"), {})
-        store.pixels(int(np.flatnonzero(index["shape"][:, 0])[-1]))
+        store.pixels(store.last_row())
     except (OSError, ValueError, TypeError, EOFError, IndexError):
         return None
     return store
 
 
-def _write(path: Path, items: Sequence[Item], stamps: np.ndarray, decoding: Decoding, old: Store | None) -> Store:
+def _fill(
+    path: Path, items: Sequence[Item], stamps: np.ndarray, decoding: Decoding, begun: Store | None, old: Store | None
+) -> Store:
+    """Adds the rows that `begun` lacks. Failures are among them, as the disk or the network may have recovered."""
     kept = old.index if old else np.empty(0, _ROW)
     usable = np.flatnonzero(kept["shape"][:, 0]).tolist()
     by_stamp = dict(zip(kept["stamp"][usable].tolist(), usable, strict=True))
@@ -102,30 +108,51 @@ def _write(path: Path, items: Sequence[Item], stamps: np.ndarray, decoding: Deco
             return old.decoded(found)
         return read_item(items[row], decoding, known)
 
-    sampled = dict.fromkeys(np.linspace(0, len(items) - 1, _SAMPLED_FOR_SIZE, dtype=int).tolist())
-    early = dict(zip(sampled, map(fetch, sampled), strict=True))
+    index = begun.index if begun else np.zeros(len(items), _ROW)
+    todo = np.flatnonzero(index["shape"][:, 0] == 0).tolist()
+    early = {row: fetch(row) for row in todo[:: -(-len(todo) // _SAMPLED_FOR_SIZE)]}
     sizes = [result.pixels.nbytes for result in early.values() if isinstance(result, Decoded)]
-    _check_space(path.parent, len(items) * sum(sizes) / max(len(sizes), 1))
+    _check_space(path.parent, len(todo) * sum(sizes) / max(len(sizes), 1))
 
-    index, unreadable, offset, decoded = np.zeros(len(items), _ROW), {}, 0, 0
-    path.unlink(missing_ok=True)
-    with replacing(path.with_suffix(".pixels")) as file, progress("Decoding images", len(items)) as advance:
-        for row, result in enumerate(in_parallel(lambda row: early.get(row) or fetch(row), range(len(items)))):
-            if isinstance(result, Unreadable):
-                unreadable[row] = str(result)
-                continue
-            pixels, content, digest = result
-            offset += file.write(bytes(-offset % pixels.itemsize))
-            index[row] = (stamps[row], content, digest, offset, pixels.shape, pixels.dtype.char)
-            offset += file.write(pixels.data)
-            decoded += content not in by_content
-            advance(row + 1)
-        file.write(b"\0")  # an empty file cannot be mapped
-    with replacing(path) as file:
-        np.save(file, index)
-    reused = len(items) - len(unreadable) - decoded
-    notice(f"Decoded {decoded:,} images" + (f"; {reused:,} were in the cache." if reused else "."))
-    return Store(index, np.memmap(path.with_suffix(".pixels"), np.uint8, "r"), unreadable)
+    unreadable, offset, decoded, pixels_path = {}, 0, 0, path.with_suffix(".pixels")
+    if begun:
+        offset = int(index["offset"][begun.last_row()]) + begun.pixels(begun.last_row()).nbytes
+    else:
+        path.unlink(missing_ok=True)
+        pixels_path.unlink(missing_ok=True)
+        pixels_path.write_bytes(b"\0")  # an empty file cannot be mapped
+    saved_offset, saved_at = offset, time.monotonic()
+
+    def save() -> None:
+        file.flush()
+        os.fsync(file.fileno())
+        with replacing(path) as index_file:
+            np.save(index_file, index)
+
+    with pixels_path.open("r+b") as file, progress("Decoding images", len(todo)) as advance:
+        file.seek(offset)
+        try:
+            results = in_parallel(lambda row: early.get(row) or fetch(row), todo)
+            for done, (row, result) in enumerate(zip(todo, results, strict=True), 1):
+                if isinstance(result, Unreadable):
+                    unreadable[row] = str(result)
+                    continue
+                pixels, content, digest = result
+                start = offset + file.write(bytes(-offset % pixels.itemsize))
+                offset = start + file.write(pixels.data)
+                index[row] = (stamps[row], content, digest, start, pixels.shape, pixels.dtype.char)
+                decoded += content not in by_content
+                advance(done)
+                if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                    save()
+                    saved_offset, saved_at = offset, time.monotonic()
+        finally:
+            if offset != saved_offset:
+                save()
+    if not begun or len(todo) > len(unreadable):
+        reused = len(items) - len(unreadable) - decoded
+        notice(f"Decoded {decoded:,} images" + (f"; {reused:,} were in the cache." if reused else "."))
+    return Store(index, np.memmap(pixels_path, np.uint8, "r"), unreadable)
 
 
 def _check_space(folder: Path, needed: float) -> None:

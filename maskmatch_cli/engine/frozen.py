@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.models.blocks import run_block
 from maskmatch_cli.models.classifier import Classifier
 
 
@@ -24,6 +25,7 @@ class PackedLinear(nn.Module):
 def frozen(classifier: Classifier, hardware: Hardware) -> Classifier:
     """In evaluation mode, for use under `hardware.autocast()` while `classifier` does not change."""
     copy = deepcopy(classifier, {id(parameter): parameter for parameter in classifier.parameters()}).eval()
+    copy.run_block = run_block  # batches of every size pass through it, and each would be compiled anew
     if copy.depth and hardware.device.type == "cpu" and hardware.precision != "fp16" and hardware.has_bf16_cpu():
         for parent in list(copy.backbone.blocks.modules()):
             for name, child in parent.named_children():

@@ -1,5 +1,6 @@
 """The device and the precision to compute in."""
 
+import os
 import platform
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from maskmatch_cli import ranks
 from maskmatch_cli.engine.allocator import keep_freed_memory
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.classifier import Classifier
@@ -26,6 +28,8 @@ class Hardware:
         found += [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["cuda"] * torch.cuda.is_available()
         if device == "auto":
             device = "cuda" if "cuda" in found else "mps" if "mps" in found else "cpu"
+        if ranks.launched() and device != "cpu":
+            device = f"cuda:{os.environ['LOCAL_RANK']}" if device.startswith("cuda") else "cpu"
         if device not in found:
             raise UserError(
                 f"The device is set to {device}, which this machine lacks. Choose from: auto, {', '.join(found)}."
@@ -62,12 +66,10 @@ class Hardware:
         return torch.mps.recommended_max_memory() // 8 if self.device.type == "mps" else 0
 
     def __str__(self) -> str:
-        if self.device.type == "cuda":
-            return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
-        name = (
-            "Apple GPU" if self.device.type == "mps" else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
-        )
-        return f"{name}, {self.precision}"
+        name = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+        if self.device.type != "cpu":
+            name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "Apple GPU"
+        return f"{ranks.count()} x " * (ranks.count() > 1) + f"{name}, {self.precision}"
 
 
 def _fastest_precision(device: torch.device) -> str:

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from maskmatch_cli.data.images import Images
 from maskmatch_cli.data.transfer import upload
 from maskmatch_cli.engine.frozen import frozen
 from maskmatch_cli.engine.hardware import Hardware
@@ -50,10 +48,6 @@ class Inference:
             if (close := ~(first - second >= _TIE_MARGIN)).any():
                 logits[close] = self._exact.logits(images[close])
         return logits
-
-    def stored_logits(self, images: Images, rows: np.ndarray) -> Tensor:
-        size = stretch_size(images.preprocessing.image_size, self.hardware)
-        return torch.cat([self.logits(images.take(rows[start : start + size])) for start in range(0, len(rows), size)])
 
     @cached_property
     def _exact(self) -> "Inference":

@@ -1,13 +1,18 @@
 """One optimisation step under mixed precision, and the state that steps carry."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from maskmatch_cli import ranks
+from maskmatch_cli.engine.acceleration import Acceleration, CapturedStep, compiled_block
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.optimizer import build_optimizer, lr_factor
+from maskmatch_cli.engine.optimizer import Optimizer, lr_factor
+from maskmatch_cli.engine.tally import Tally
 from maskmatch_cli.methods.base import Batch, Method
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.recipe.fields import settled
@@ -15,17 +20,25 @@ from maskmatch_cli.recipe.schema import OptimizerSettings
 
 
 class Learner:
-    def __init__(self, method: Method, settings: OptimizerSettings, steps: int, hardware: Hardware) -> None:
+    def __init__(
+        self, method: Method, settings: OptimizerSettings, steps: int, hardware: Hardware, acceleration: Acceleration
+    ) -> None:
         self.method = method.to(hardware.device).train()
         self.settings, self.steps, self.hardware = settings, steps, hardware
         self.parameters = list(method.parameters())
-        self.optimizer = build_optimizer(method, method.classifier.depth, settings)
+        self.optimizer = Optimizer(method, method.classifier.depth, settings, acceleration.captured)
         # fp16 gradients underflow unless the loss is scaled up. With a fused optimizer this reads nothing back.
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
+        if acceleration.compiled:
+            method.classifier.run_block = compiled_block()
         self.decay: float = settled(settings.ema)
         self.average = deepcopy(method.classifier).requires_grad_(False) if self.decay else None
-        self._sums: dict[str, Tensor] = {}
-        self._summed = 0
+        method.follow(self.result)
+        self.tally = Tally()
+        self._forward: nn.Module = DistributedDataParallel(method) if ranks.count() > 1 else method
+        self.run: Callable[[Batch], None] = self.update
+        if acceleration.captured:
+            self.run = CapturedStep(self.update, hardware.device, self._abandon_step)
 
     @property
     def result(self) -> Classifier:
@@ -33,15 +46,17 @@ class Learner:
         return self.average or self.method.classifier
 
     def step(self, batch: Batch, step: int) -> None:
-        factor = lr_factor(step, self.steps, self.settings)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * factor
+        self.optimizer.scale_rates(lr_factor(step, self.steps, self.settings))
+        self.run(batch)
+
+    def update(self, batch: Batch) -> None:
+        """All of a step's work on the device. What differs between steps arrives as tensors, so it can be replayed."""
         with self.hardware.autocast():
-            loss, statistics = self.method(batch)
+            loss, statistics = self._forward({name: value for name, value in batch.items() if name != "hidden"})
         self.scaler.scale(loss).backward()
         if self.settings.clip:
             self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=loss.device.type != "mps")
+            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=loss.device.type != "mps")
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -49,35 +64,26 @@ class Learner:
             if self.average:
                 live = self.method.classifier
                 torch._foreach_lerp_([*self.average.parameters()], [*live.parameters()], 1 - self.decay)
-                for ours, theirs in zip(self.average.buffers(), live.buffers(), strict=True):
-                    ours.copy_(theirs)
-            for name, value in (statistics | {"loss": loss}).items():
-                self._sums[name] = self._sums.get(name, 0) + value.float()
-        self._summed += 1
+                torch._foreach_copy_([*self.average.buffers()], [*live.buffers()])
+            self.tally.add(statistics | {"loss": loss}, batch.get("hidden"))
 
-    def take_means(self) -> dict[str, Any]:
-        """The statistics' means since the last call. This waits for the device."""
-        means = {name: (total / self._summed).tolist() for name, total in self._sums.items()}
-        self._sums, self._summed = {}, 0
-        return means
+    def _abandon_step(self) -> None:
+        self.optimizer.zero_grad()
+        self.scaler.update(self.scaler.get_scale())
 
     def is_finite(self) -> bool:
-        return bool(torch.stack([p.detach().sum() for p in self.parameters]).isfinite().all())
+        """Of the weights, and of the losses since the last log line."""
+        sums: list[Tensor] = [p.detach().sum() for p in self.parameters]
+        return bool(torch.stack([*sums, self.tally.sums["loss"]]).isfinite().all())
 
     def state(self) -> dict[str, Any]:
         """All but `result`, which the checkpoint holds as its model."""
-        return {
-            "method": self.method.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
-            "scaler": self.scaler.state_dict(),
-            "sums": self._sums,
-            "summed": self._summed,
-        }
+        parts: dict[str, Any] = {"method": self.method, "optimizer": self.optimizer, "scaler": self.scaler}
+        return {name: part.state_dict() for name, part in parts.items()} | self.tally.state()
 
     def restore(self, state: dict[str, Any]) -> None:
         self.method.load_state_dict(state["method"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.optimizer.restore(state["optimizer"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
-        self._sums = {name: total.to(self.hardware.device) for name, total in state["sums"].items()}
-        self._summed = state["summed"]
+        self.tally.restore(state, self.hardware.device)

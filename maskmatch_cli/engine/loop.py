@@ -2,27 +2,26 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 
+from maskmatch_cli import ranks
 from maskmatch_cli.console import progress
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.data.draws import generator
+from maskmatch_cli.engine.acceleration import Acceleration
+from maskmatch_cli.engine.evaluation import Evaluation
 from maskmatch_cli.engine.feed import Feed
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.inference import Inference
 from maskmatch_cli.engine.learner import Learner
 from maskmatch_cli.engine.optimizer import lr_factor
-from maskmatch_cli.engine.scores import error_rate
 from maskmatch_cli.engine.signals import deferred_signals
 from maskmatch_cli.errors import RunFailed, Stopped
-from maskmatch_cli.files import replacing
 from maskmatch_cli.methods.base import Method
 from maskmatch_cli.recipe.fields import settled
-from maskmatch_cli.recipe.schema import OptimizerSettings, TrainSettings
+from maskmatch_cli.recipe.schema import OptimizerSettings
 from maskmatch_cli.runs.checkpoint import Checkpoint
 from maskmatch_cli.runs.folder import Record, RunFolder
 
@@ -43,96 +42,107 @@ class Stage:
     optimizer: OptimizerSettings
 
 
-class Loop:
-    """Runs stages in one run folder. `checkpoint` is where the run stands, and is kept up to date."""
+@dataclass
+class Job:
+    """What all stages share. `checkpoint` is where the run stands, and is kept up to date."""
 
-    def __init__(
-        self, folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, hardware: Hardware, began: float
-    ) -> None:
-        self.folder, self.checkpoint, self.dataset, self.hardware = folder, checkpoint, dataset, hardware
-        self.settings: TrainSettings = checkpoint.recipe.train
-        self._clock_zero = began - checkpoint.seconds
-        self._last_error = ""
+    folder: RunFolder
+    checkpoint: Checkpoint
+    dataset: Dataset
+    hardware: Hardware
+    acceleration: Acceleration
+    clock_zero: float  # when the run would have begun, had it never stopped
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._clock_zero
+        return time.monotonic() - self.clock_zero
 
-    def run(self, stage: Stage) -> None:
-        """Takes the stage to its end, and leaves its result in the method's classifier."""
-        training = self.checkpoint.training
-        assert training is not None
-        learner = Learner(stage.method, stage.optimizer, stage.steps, self.hardware)
-        if self.checkpoint.stage != stage.name:
-            self.checkpoint.stage, self.checkpoint.step = stage.name, 0
-        elif "learner" in training:
-            learner.restore(training["learner"])
-        start, detail = self.checkpoint.step, ""
-        log_every, eval_every = settled(self.settings.log_every), settled(self.settings.eval_every)
-        saved_at = logged_at = time.monotonic()
-        logged_step = start
-        batches = stage.feed.batches(stage.method, self.hardware.device, start, stage.steps)
 
-        with deferred_signals() as signals, progress(f"{stage.name}: step", stage.steps, start) as advance:
-            for step, batch in enumerate(batches, start + 1):
-                if not stage.method.classifier.depth:  # timm's own forward may draw from the global generator
-                    torch.manual_seed(generator(stage.feed.seed, stage.name, step).integers(2**63))
-                learner.step(batch, step - 1)
-                last = step == stage.steps
-                evaluate = last or (step % eval_every == 0 and bool(self.dataset.held_out))
-                if evaluate or step % log_every == 0:
-                    means = learner.take_means()
-                    record = _record(stage, step, means)
-                    images = stage.feed.labeled_batch + stage.feed.unlabeled_batch
-                    speed = images * (step - logged_step) / (time.monotonic() - logged_at)
-                    record |= self._evaluate(learner) if evaluate else {}
-                    self.folder.append_metrics(record | {"seconds": round(self.seconds, 2)})
-                    self.checkpoint.metrics_lines += 1
-                    detail = _detail(means, speed) + self._last_error
-                    logged_at, logged_step = time.monotonic(), step
-                advance(step, detail)
-                overdue = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-                stopping = bool(signals)
-                if last or stopping or overdue or step % self.settings.checkpoint_every == 0:
-                    self._save(learner, step)
-                    saved_at = time.monotonic()
-                if signals and (stopping or last):
-                    message = f"Stopped and saved at step {step:,} of {stage.name}. The same command resumes."
-                    raise Stopped(message, signals[0])
-        training.pop("learner", None)
-        stage.method.classifier.load_state_dict(learner.result.state_dict())
+class Loop:
+    """One stage of a run, from where the checkpoint has it."""
 
-    def _evaluate(self, learner: Learner) -> Record:
-        """For the log only: nothing that follows depends on it."""
-        errors, arrays = {}, dict[str, Any](classes=self.checkpoint.classes)
-        inference = Inference(learner.result, self.hardware)
-        for split, rows in reversed(self.dataset.held_out.items()):
-            probabilities = inference.stored_logits(self.dataset.images, rows).softmax(1).numpy()
-            labels = self.dataset.labels[rows]
-            errors[f"{split}_error"] = error_rate(probabilities, labels)
-            self._last_error = f"  {split} error {errors[f'{split}_error']:.2f}%"
-            arrays |= {f"{split}_probabilities": probabilities, f"{split}_labels": labels}
-            arrays[f"{split}_paths"] = self.dataset.catalog.names(rows)
-        with replacing(self.folder.diagnostics) as file:
-            np.savez_compressed(file, **arrays)
-        return errors
-
-    def _save(self, learner: Learner, step: int) -> None:
-        if not learner.is_finite():
-            raise _diverged(step)
-        checkpoint = self.checkpoint
+    def __init__(self, job: Job, stage: Stage) -> None:
+        self.job, self.stage, checkpoint = job, stage, job.checkpoint
         assert checkpoint.training is not None
-        checkpoint.model = learner.result.backbone.state_dict()
-        checkpoint.training["learner"] = learner.state()
-        checkpoint.step, checkpoint.seconds = step, self.seconds
-        checkpoint.save(self.folder.checkpoint)
+        self.training = checkpoint.training
+        self.learner = Learner(stage.method, stage.optimizer, stage.steps, job.hardware, job.acceleration)
+        if checkpoint.stage != stage.name:
+            checkpoint.stage, checkpoint.step = stage.name, 0
+        elif "learner" in self.training:
+            self.learner.restore(self.training.pop("learner"))
+        self.step = self._logged_step = checkpoint.step
+        self._saved_at = self._logged_at = time.monotonic()
+        self._detail = self._last_error = ""
 
+    def finish(self) -> None:
+        """Takes the stage to its end, and leaves its result in the method's classifier."""
+        stage, settings = self.stage, self.job.checkpoint.recipe.train
+        batches = stage.feed.batches(stage.method, self.job.hardware.device, self.step, stage.steps)
+        with deferred_signals() as self._signals, progress(f"{stage.name}: step", stage.steps, self.step) as advance:
+            if self.training.get("evaluating"):
+                self._log(advance, evaluate=True)
+            for batch in batches:
+                if not stage.method.classifier.depth:  # timm's own forward may draw from the global generator
+                    torch.manual_seed(
+                        generator(stage.feed.seed, stage.name, self.step + 1).integers(2**63) + ranks.rank()
+                    )
+                self.learner.step(batch, self.step)
+                self.step += 1
+                evaluate = self.step == stage.steps or self.step % settled(settings.eval_every) == 0
+                if evaluate or self.step % settled(settings.log_every) == 0:
+                    self._log(advance, evaluate)
+                advance(self.step, self._detail)
+                self._pause(save=self.step % settings.checkpoint_every == 0 and self.step < stage.steps)
+            self._pause(save=True)
+            self._pause()  # for a signal that came while saving
+        stage.method.classifier.load_state_dict(self.learner.result.state_dict())
 
-def _record(stage: Stage, step: int, means: Record) -> Record:
-    if not math.isfinite(means["loss"]):
-        raise _diverged(step)
-    lr = stage.optimizer.lr * lr_factor(step - 1, stage.steps, stage.optimizer)
-    return {"stage": stage.name, "step": step, **dict.fromkeys(_ALWAYS_LOGGED, 0.0), **means, "lr": lr}
+    def _log(self, advance: Callable[..., None], evaluate: bool) -> None:
+        job, feed, errors = self.job, self.stage.feed, dict[str, float]()
+        images = (feed.task.labeled_batch + feed.task.unlabeled_batch) * (self.step - self._logged_step)
+        if not math.isfinite(self.learner.tally.sums["loss"]):
+            raise _diverged(self.step)
+        speed = images / max(time.monotonic() - self._logged_at, 1e-9)
+
+        def pause(done: int, total: int) -> None:
+            advance(self.step, f"evaluating {done:,}/{total:,}")
+            self._pause()
+
+        if evaluate:
+            self.training["evaluating"] = True  # a checkpoint written meanwhile still owes this line
+            errors, arrays = Evaluation(self.learner, job.dataset, job.hardware, pause).run()
+            del self.training["evaluating"]
+            self._last_error = "".join(f"  {key.replace('_', ' ')} {error:.2f}%" for key, error in errors.items())
+            if ranks.leads():
+                job.folder.write_diagnostics(arrays)
+        means = self.learner.tally.take_means()
+        lr = self.stage.optimizer.lr * lr_factor(self.step - 1, self.stage.steps, self.stage.optimizer)
+        record = {"stage": self.stage.name, "step": self.step, **dict.fromkeys(_ALWAYS_LOGGED, 0.0), **means, "lr": lr}
+        if ranks.leads():
+            job.folder.append_metrics(record | errors | {"seconds": round(job.seconds, 2)})
+        job.checkpoint.metrics_lines += 1
+        self._detail = _detail(means, speed) + self._last_error
+        self._logged_at, self._logged_step = time.monotonic(), self.step
+
+    def _pause(self, save: bool = False) -> None:
+        """Saves if that is due, and stops if any rank has had a signal."""
+        signal = ranks.largest(self._signals[0] if self._signals else 0)
+        if ranks.leads() and (save or signal or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
+            self._save()
+        if signal:
+            ranks.from_leader()  # torchrun kills every rank once one has ended, so none may end before the save
+            raise Stopped(f"Stopped and saved at step {self.step:,} of {self.stage.name}.", signal)
+
+    def _save(self) -> None:
+        if not self.learner.is_finite():
+            raise _diverged(self.step)
+        checkpoint = self.job.checkpoint
+        checkpoint.model = self.learner.result.backbone.state_dict()
+        checkpoint.step, checkpoint.seconds = self.step, self.job.seconds
+        self.training["learner"] = self.learner.state()
+        checkpoint.save(self.job.folder.checkpoint)
+        del self.training["learner"]
+        self._saved_at = time.monotonic()
 
 
 def _diverged(step: int) -> RunFailed:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import torch
 from torch import nn
@@ -11,19 +12,31 @@ from maskmatch_cli.recipe.schema import OptimizerSettings
 _EMBEDDINGS = ("patch_embed", "pos_embed", "cls_token", "reg_token", "norm_pre")
 
 
-def build_optimizer(method: nn.Module, depth: int, settings: OptimizerSettings) -> torch.optim.AdamW:
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for name, parameter in method.named_parameters():
-        scale = settings.layer_decay ** _levels_below_head(name, depth)
-        exempt = parameter.ndim <= 1 or name.endswith(_EMBEDDINGS)
-        groups.setdefault((scale, 0.0 if exempt else settings.weight_decay), []).append(parameter)
-    return torch.optim.AdamW(
-        [
-            {"params": parameters, "peak_lr": settings.lr * scale, "weight_decay": decay}
-            for (scale, decay), parameters in groups.items()
-        ],
-        fused=True,
-    )
+class Optimizer(torch.optim.AdamW):
+    """Its rates are views of one tensor on the device, so that a replayed step sees them change."""
+
+    def __init__(self, method: nn.Module, depth: int, settings: OptimizerSettings, capturable: bool) -> None:
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for name, parameter in method.named_parameters():
+            peak = settings.lr * settings.layer_decay ** _levels_below_head(name, depth)
+            exempt = parameter.ndim <= 1 or name.endswith(_EMBEDDINGS)
+            groups.setdefault((peak, 0.0 if exempt else settings.weight_decay), []).append(parameter)
+        self._peaks = torch.tensor([peak for peak, _ in groups], device=parameter.device)
+        self._rates = self._peaks.clone()
+        tables = [
+            {"params": parameters, "lr": rate, "weight_decay": decay}
+            for ((_, decay), parameters), rate in zip(groups.items(), self._rates, strict=True)
+        ]
+        super().__init__(tables, fused=True, capturable=capturable)
+
+    def scale_rates(self, factor: float) -> None:
+        torch.mul(self._peaks, factor, out=self._rates)
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        """Takes the moments only: the rest follows from the recipe and from today's hardware."""
+        self.load_state_dict(self.state_dict() | {"state": stored["state"]})
+        for group, rate in zip(self.param_groups, self._rates, strict=True):
+            group["lr"] = rate
 
 
 def _levels_below_head(name: str, depth: int) -> int:

@@ -4,16 +4,32 @@ from typing import Any
 
 import numpy as np
 
+_BINS = 15
+
 
 def error_rate(probabilities: np.ndarray, labels: np.ndarray) -> float:
     return 100 * float((probabilities.argmax(1) != labels).mean())
 
 
-def score(probabilities: np.ndarray, labels: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    from scipy.stats import binomtest
+def confusion_counts(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """[actual, predicted]"""
     from sklearn.metrics import confusion_matrix
 
-    confusion = confusion_matrix(labels, probabilities.argmax(1), labels=range(len(classes)))
+    return confusion_matrix(labels, probabilities.argmax(1), labels=range(probabilities.shape[1]))
+
+
+def calibration(probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    """The expected calibration error in points, and each occupied bin's size, confidence and accuracy [3, bins]."""
+    confidence, right = probabilities.max(1).clip(max=1), probabilities.argmax(1) == labels
+    sums = np.array([np.histogram(confidence, _BINS, (0, 1), weights=w)[0] for w in (None, confidence, right * 1.0)])
+    sums = sums[:, sums[0] > 0]
+    return 100 * float(abs(sums[1] - sums[2]).sum()) / len(labels), np.vstack([sums[:1], sums[1:] / sums[0]])
+
+
+def score(probabilities: np.ndarray, labels: np.ndarray, classes: list[str]) -> dict[str, Any]:
+    from scipy.stats import binomtest
+
+    confusion = confusion_counts(probabilities, labels)
     counts, right = confusion.sum(1).tolist(), confusion.diagonal().tolist()
     errors = [100 * (1 - hit / count) if count else None for hit, count in zip(right, counts, strict=True)]
     interval = binomtest(len(labels) - sum(right), len(labels)).proportion_ci(method="wilson")
@@ -23,6 +39,7 @@ def score(probabilities: np.ndarray, labels: np.ndarray, classes: list[str]) -> 
         "error_interval": [100 * float(interval.low), 100 * float(interval.high)],
         "balanced_error": float(np.mean([error for error in errors if error is not None])),
         "top5_error": 100 * float((~in_top5).mean()),
+        "calibration_error": calibration(probabilities, labels)[0],
         "count": len(labels),
         "per_class": [{"class": n, "count": c, "error": e} for n, c, e in zip(classes, counts, errors, strict=True)],
         "confusion": confusion.tolist(),

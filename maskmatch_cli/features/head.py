@@ -8,7 +8,7 @@ _PENALTY = 0.003
 
 
 def fit_head(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """Logistic regression. features: [n, D]. Returns the weight [C, D] and bias [C] for unscaled features."""
+    """Logistic regression. features: [n, D]. labels: [n] or [n, C]. Returns the weight [C, D] and the bias [C]."""
     mean = features.mean(0)
     scale = (features - mean).square().sum(1).mean().sqrt().clamp(min=1e-6)
     inputs = (features - mean) / scale

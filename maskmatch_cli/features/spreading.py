@@ -1,5 +1,6 @@
 """Labels for a whole pool from a few: Poisson learning (Calder et al., 2020), refined by ridge regression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from maskmatch_cli.features.graph import Graph, build_graph
 from maskmatch_cli.features.reduction import Reader, reduce
 
-_FINAL_SHARES = (1.0, 0.6, 0.1)  # from objects alone to mostly texture
+FINAL_SHARES = (1.0, 0.6, 0.1)  # from objects alone to mostly texture
 _POISSON_STEPS = 50
 _ROUNDS = 12
 _RIDGE = 0.1
@@ -25,14 +26,16 @@ class Spread:
     final_share: float = 1.0
 
 
-def best_spread(read: Reader, given: np.ndarray, classes: int, balanced: bool | None = None) -> Spread:
+def best_spread(
+    read: Reader, given: np.ndarray, classes: int, balanced: bool | None = None, shares: Sequence[float] = FINAL_SHARES
+) -> Spread:
     """Tries each mix of descriptors, with and without equal class sizes, and keeps the cleanest cut.
 
     given: [n] class numbers, -1 for unlabelled. Features that suit the classes put them in separate
     clusters, and forcing equal sizes on unequal classes splits a cluster; both show in the cut.
     """
     candidates = []
-    for share in _FINAL_SHARES:
+    for share in shares:
         vectors = reduce(read, len(given), share)
         graph = build_graph(vectors)
         for equal in (False, True) if balanced is None else (balanced,):

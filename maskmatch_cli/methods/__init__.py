@@ -2,10 +2,10 @@
 
 from importlib import import_module
 
-from maskmatch_cli.methods.base import Method
+from maskmatch_cli.methods.base import Method, Task
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.recipe.methods import MethodSettings
 
 
-def build_method(classifier: Classifier, settings: MethodSettings) -> Method:
-    return import_module(f"{__name__}.{settings.name}").METHOD(classifier, settings)
+def build_method(classifier: Classifier, settings: MethodSettings, task: Task) -> Method:
+    return import_module(f"{__name__}.{settings.name}").METHOD(classifier, settings, task)

@@ -4,27 +4,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskmatch_cli.methods.base import Batch, Method, Outcome
-from maskmatch_cli.methods.terms import one_hot, pseudo_label_loss, usage
-from maskmatch_cli.methods.thresholds import AdaptiveThresholds
-from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.methods.base import Batch, Method, Outcome, total
+from maskmatch_cli.methods.parts.terms import (
+    one_hot,
+    pseudo_label_loss,
+    usage,
+)
+from maskmatch_cli.methods.parts.thresholds import AdaptiveThresholds
 from maskmatch_cli.recipe.fields import settled
 from maskmatch_cli.recipe.methods import FreeMatchSettings
 
 
 class FreeMatch(Method):
+    settings: FreeMatchSettings
     histogram: Tensor  # the running share of each class among the pseudo-labels
 
-    def __init__(self, classifier: Classifier, settings: FreeMatchSettings) -> None:
-        super().__init__(classifier)
-        self.settings = settings
-        classes = classifier.classes
-        self.thresholds = AdaptiveThresholds(classes, settled(settings.momentum), 1 / classes)
+    def prepare(self) -> None:
+        classes = self.classifier.classes
+        self.thresholds = AdaptiveThresholds(classes, settled(self.settings.momentum), 1 / classes)
         self.register_buffer("histogram", torch.full((classes,), 1 / classes))
 
     def forward(self, batch: Batch) -> Outcome:
         s = self.settings
-        probabilities = self.guess(batch, s.weak_drop_path)
+        probabilities = self.guess(batch)
         thresholds = self.thresholds(probabilities)
         confidence, guesses = probabilities.max(1)
         accepted = confidence >= thresholds[guesses]
@@ -32,13 +34,12 @@ class FreeMatch(Method):
         self.histogram.lerp_(guessed.mean(0), 1 - self.thresholds.momentum)
 
         labeled, strong = self.classify(batch, labeled=None, strong=accepted)
-        supervised = F.cross_entropy(labeled, batch["labels"])
-        unsupervised = pseudo_label_loss(strong, guesses, accepted)
-        fairness = self._fairness(strong, accepted)
-
-        terms = {"loss_supervised": supervised, "loss_unsupervised": unsupervised, "loss_fairness": fairness}
-        loss = supervised + s.lambda_u * unsupervised + s.lambda_fairness * fairness
-        return Outcome(loss, terms | usage(guesses, accepted, thresholds, bool(s.lambda_u)))
+        return total(
+            F.cross_entropy(labeled, batch["labels"]),
+            usage(probabilities, accepted, thresholds, on_accepted=bool(s.lambda_u)),
+            unsupervised=(s.lambda_u, pseudo_label_loss(strong, guesses, accepted)),
+            fairness=(s.lambda_fairness, self._fairness(strong, accepted)),
+        )
 
     def _fairness(self, strong: Tensor, accepted: Tensor) -> Tensor:
         weight = accepted[:, None].to(strong.dtype)

@@ -2,41 +2,44 @@
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from maskmatch_cli.augment.mixup import mixup, partners
-from maskmatch_cli.methods.base import Batch, Method, Outcome
-from maskmatch_cli.methods.reconstruction import Reconstruction
-from maskmatch_cli.methods.terms import masked_cross_entropy, one_hot, pseudo_label_loss, usage
-from maskmatch_cli.methods.thresholds import AdaptiveThresholds
-from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.methods.base import LABELED, WEAK, Batch, Method, Outcome, total
+from maskmatch_cli.methods.parts.reconstruction import Reconstruction
+from maskmatch_cli.methods.parts.terms import (
+    masked_cross_entropy,
+    one_hot,
+    pseudo_label_loss,
+    usage,
+)
+from maskmatch_cli.methods.parts.thresholds import AdaptiveThresholds
 from maskmatch_cli.recipe.fields import settled
 from maskmatch_cli.recipe.methods import MaskMatchSettings
 
 
 class MaskMatch(Method):
-    def __init__(self, classifier: Classifier, settings: MaskMatchSettings) -> None:
-        super().__init__(classifier)
-        self.settings = settings
-        start = 1.0 if settings.initial_threshold == "one" else 1 / classifier.classes
-        self.thresholds = AdaptiveThresholds(classifier.classes, settled(settings.momentum), start)
-        self.mae = Reconstruction(classifier, settings) if settings.lambda_mae else None
+    settings: MaskMatchSettings
 
-    def draws(self, labeled: int, unlabeled: int) -> dict[str, tuple[int, ...]]:
-        rows = labeled + unlabeled
-        path = (rows, self.classifier.depth, 2)
-        shapes = super().draws(labeled, unlabeled) | {
-            "partner": (rows,),
-            "share": (rows,),
-            "mixed_path": path,
-        }
-        return shapes | ({"mask": (rows, self.mae.patch_count), "masked_path": path} if self.mae else {})
+    def prepare(self) -> None:
+        s, classes = self.settings, self.classifier.classes
+        start = 1.0 if s.initial_threshold == "one" else 1 / classes
+        self.thresholds = AdaptiveThresholds(classes, settled(s.momentum), start)
+        self.mae = Reconstruction(self.classifier, s) if s.lambda_mae else None
+        if s.strong_view == "masked":
+            self.views = {"labeled": LABELED, "weak": WEAK}
+
+    def draws(self) -> dict[str, tuple[int, ...]]:
+        rows = self.task.labeled_batch + self.task.unlabeled_batch
+        shapes = super().draws() | self.paths(mixed=rows, masked=rows) | {"partner": (rows,), "share": (rows,)}
+        return shapes | ({"mask": (rows, self.mae.patch_count)} if self.mae else {})
 
     def forward(self, batch: Batch) -> Outcome:
         s, labels = self.settings, batch["labels"]
         images = torch.cat([batch["labeled"], batch["weak"]])  # [L + U, C, S, S]
 
         # Pseudo-labels that pass their class's threshold (equations 2 and 7 to 9).
-        probabilities = self.guess(batch, s.weak_drop_path)
+        probabilities = self.guess(batch)
         thresholds = self.thresholds(probabilities)
         confidence, guesses = probabilities.max(1)
         accepted = confidence > thresholds[guesses]
@@ -49,25 +52,28 @@ class MaskMatch(Method):
         batch = batch | {"mixed": mixup(images, partner, batch["share"])}
         mixed = clean & (clean.sum() > 1)
 
-        needed = {"labeled": None, "strong": accepted} | ({"mixed": mixed} if s.lambda_sdt else {})
-        logits = self.classify(batch, **needed)
-        supervised = F.cross_entropy(logits[0], labels)  # equation 1
-        unsupervised = pseudo_label_loss(logits[1], guesses, accepted)  # equation 2
-        mae = sdt = torch.zeros_like(supervised)
+        needed: dict[str, Tensor | None] = {"labeled": None}
+        needed |= {"strong": accepted} if s.lambda_u and "strong" in self.views else {}
+        needed |= {"mixed": mixed} if s.lambda_sdt else {}
+        logits = dict(zip(needed, self.classify(batch, **needed), strict=True))
+        supervised = F.cross_entropy(logits["labeled"], labels)  # equation 1
+        unsupervised = mae = sdt = torch.zeros_like(supervised)
         if self.mae:
-            mae = self.mae(self.classifier, images, batch["mask"], batch["masked_path"])  # equation 4
+            mae, features = self.mae(self.classifier, images, batch["mask"], batch["masked_path"])  # equation 4
+            if s.strong_view == "masked":
+                logits["strong"] = self.classifier.head(features[len(labels) :])
+        if s.lambda_u:
+            unsupervised = pseudo_label_loss(logits["strong"], guesses, accepted)  # equation 2
         if s.lambda_sdt:
-            sdt = masked_cross_entropy(logits[2], targets, mixed) / clean.sum()  # equation 6
+            sdt = masked_cross_entropy(logits["mixed"], targets, mixed) / clean.sum()  # equation 6
 
-        loss = supervised + s.lambda_u * unsupervised + s.lambda_mae * mae + s.lambda_sdt * sdt  # equation 3
-        terms = {
-            "loss_supervised": supervised,
-            "loss_unsupervised": unsupervised,
-            "loss_mae": mae,
-            "loss_sdt": sdt,
-        }
         on_accepted = bool(s.lambda_u) + bool(s.lambda_sdt)
-        return Outcome(loss, terms | usage(guesses, accepted, thresholds, on_accepted, bool(self.mae)))
+        used = usage(probabilities, accepted, thresholds, on_accepted=on_accepted, on_all=bool(self.mae))
+        terms = {"unsupervised": (s.lambda_u, unsupervised), "mae": (s.lambda_mae, mae), "sdt": (s.lambda_sdt, sdt)}
+        return total(supervised, used, **terms)  # equation 3
+
+    def pictures(self, images: Tensor, draws: torch.Generator) -> dict[str, Tensor]:
+        return self.mae.pictures(self.classifier, images, draws) if self.mae else {}
 
 
 METHOD = MaskMatch

@@ -4,6 +4,7 @@ timm's own draws drop-path from the global generator and always computes every t
 drop-path as a tensor and can stop at the class token.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskmatch_cli.models.rows import on_rows
+
+RunBlock = Callable[..., Tensor]
 
 # Past this length the N x N scores no longer stay in a CPU's cache, and the fused kernel wins.
 _PLAIN_ATTENTION_TOKENS = 300

@@ -41,6 +41,20 @@ def empty_classifier(settings: EncoderSettings, preprocessing: Preprocessing, cl
     return _wrap(backbone, settings, preprocessing)
 
 
+def stored_classifier(
+    settings: EncoderSettings, preprocessing: Preprocessing, classes: int, weights: dict[str, Tensor]
+) -> Classifier:
+    """With a checkpoint's weights."""
+    classifier = empty_classifier(settings, preprocessing, classes)
+    try:
+        classifier.backbone.load_state_dict(weights)
+    except RuntimeError:
+        raise UserError(
+            f"The checkpoint's weights do not fit its model, {settings.name}. Restore it from a copy."
+        ) from None
+    return classifier
+
+
 def pretrained_classifier(settings: EncoderSettings, preprocessing: Preprocessing, classes: int) -> Classifier:
     """With the recipe's weights, resampled to its image and patch size, under a new head."""
     from_hub = settings.pretrained and not settings.weights

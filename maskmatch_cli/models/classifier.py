@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from maskmatch_cli.models.blocks import RunBlock, run_block
+
 
 class Classifier(nn.Module):
     """Serves any timm model through timm's own forward pass."""
@@ -19,29 +21,46 @@ class Classifier(nn.Module):
         self.backbone: Any = backbone
         self.register_buffer("mean", torch.tensor(mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(std)[:, None, None], persistent=False)
+        self.run_block: RunBlock = run_block  # the engine may put a compiled one in its place
         self.drop_rows = False  # see `on_rows`; the engine turns it on where it pays
 
     @property
     def classes(self) -> int:
         return self.backbone.num_classes
 
+    @property
+    def linear(self) -> nn.Linear | None:
+        """The last layer. Where a model ends in anything else, its logits serve as its features."""
+        last = self.backbone.get_classifier()
+        return last if isinstance(last, nn.Linear) else None
+
+    @property
+    def width(self) -> int:
+        return self.linear.in_features if self.linear else self.classes
+
     def normalize(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
 
     def features(self, images: Tensor, path_draws: Tensor | None = None) -> Tensor:
         """What the head sees: [B, D]. path_draws: [B, depth, 2]; without them drop-path is off."""
-        tokens = self.backbone.forward_features(self.normalize(images))
-        return self.backbone.forward_head(tokens, pre_logits=True)
+        tokens = self.backbone.forward_features(self.normalize(images).contiguous(memory_format=torch.channels_last))
+        return self.pool(tokens)
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        return self.backbone.forward_head(tokens, pre_logits=bool(self.linear)).to(self.mean.dtype)
 
     def descriptors(self, images: Tensor) -> Tensor:
         """Summaries of each image for the neighbour graph: [B, K, D]. The last one is `features`."""
         return self.features(images)[:, None]
 
-    def forward(self, images: Tensor, path_draws: Tensor | None = None) -> Tensor:
-        features = self.features(images, path_draws)
-        head = self.backbone.get_classifier()
-        if not isinstance(head, nn.Linear):
-            return head(features).float()
+    def head(self, features: Tensor) -> Tensor:
         # Thresholds compare confidences near 1, which half-precision logits would blur.
-        with torch.autocast("cpu" if features.is_meta else features.device.type, enabled=False):
-            return head(features.to(head.weight.dtype))
+        with full_precision(features):
+            return self.linear(features) if self.linear else features
+
+    def forward(self, images: Tensor, path_draws: Tensor | None = None) -> Tensor:
+        return self.head(self.features(images, path_draws))
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)

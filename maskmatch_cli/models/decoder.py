@@ -5,7 +5,7 @@ from timm.layers import LayerNorm, build_sincos2d_pos_embed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-from maskmatch_cli.models.blocks import run_block
+from maskmatch_cli.models.blocks import RunBlock, run_block
 from maskmatch_cli.models.vit import ViTClassifier
 
 _HEAD_WIDTH = 32
@@ -26,7 +26,7 @@ class Decoder(nn.Module):
         self.norm = LayerNorm(width)
         self.pixels = nn.Linear(width, len(encoder.mean) * encoder.patch_size**2)
 
-    def forward(self, encoded: Tensor, masked: Tensor, visible: Tensor) -> Tensor:
+    def forward(self, encoded: Tensor, masked: Tensor, visible: Tensor, run: RunBlock = run_block) -> Tensor:
         """encoded: [B, prefix + V, D]. masked: [B, M] and visible: [B, V] patch numbers. Returns [B, M, pixels].
 
         Attention ignores order, so the tokens need their positions but need not be put back in place.
@@ -35,5 +35,5 @@ class Decoder(nn.Module):
         seen = x[:, self.prefix :] + self.positions[visible]
         x = torch.cat([self.mask_token + self.positions[masked], x[:, : self.prefix], seen], 1).to(x.dtype)
         for block in self.blocks:
-            x = run_block(block, x)
+            x = run(block, x)
         return self.pixels(self.norm(x[:, : masked.shape[1]]))

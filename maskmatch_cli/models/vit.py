@@ -9,7 +9,7 @@ from timm.layers import Attention, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from maskmatch_cli.models.blocks import residual_stream, run_block
+from maskmatch_cli.models.blocks import residual_stream
 from maskmatch_cli.models.classifier import Classifier
 
 _DESCRIBED_DEPTHS = 5
@@ -40,6 +40,11 @@ class ViTClassifier(Classifier):
         pixels = self.normalize(images).unflatten(3, cells).unflatten(2, cells)  # [B, C, G, P, G, P]
         return pixels.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 
+    def images(self, patches: Tensor) -> Tensor:
+        """The inverse of `patches`."""
+        cells = patches.unflatten(2, (-1, self.patch_size, self.patch_size)).unflatten(1, (self.grid, self.grid))
+        return cells.permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3) * self.std + self.mean
+
     def encode(self, patches: Tensor, visible: Tensor, path_draws: Tensor | None = None) -> Tensor:
         """Tokens of the `visible` [B, V] patches, which see no others: [B, prefix + V, D]."""
         x = self._embed(patches)
@@ -51,7 +56,7 @@ class ViTClassifier(Classifier):
         class_token_only = self.backbone.global_pool == "token"
         for x in self._blocks(self._embed(self.patches(images)), path_draws, class_token_only):
             last = x
-        return self._pool(last)
+        return self._finish(last)
 
     def descriptors(self, images: Tensor) -> Tensor:
         """Mean patch token and first token at several depths; early ones tell texture, late ones objects."""
@@ -62,7 +67,7 @@ class ViTClassifier(Classifier):
             if index in depths:
                 tokens = self.backbone.norm(x)
                 parts += [tokens[:, self.prefix :].mean(1), tokens[:, 0]]
-        return torch.stack([*parts[:-1], self._pool(x)], 1)
+        return torch.stack([*parts[:-1], self._finish(x)], 1)
 
     def _embed(self, patches: Tensor) -> Tensor:
         embed = self.backbone.patch_embed
@@ -76,9 +81,8 @@ class ViTClassifier(Classifier):
             scales = None
             if rate and path_draws is not None:
                 scales = (path_draws[:, index] >= rate).to(path_draws.dtype) / (1 - rate)
-            x = run_block(block, x, scales, class_token_only and index == self.depth - 1, self.drop_rows)
+            x = self.run_block(block, x, scales, class_token_only and index == self.depth - 1, self.drop_rows)
             yield x
 
-    def _pool(self, x: Tensor) -> Tensor:
-        x = self.backbone.norm(x.to(self.mean.dtype))
-        return self.backbone.forward_head(x, pre_logits=True)
+    def _finish(self, x: Tensor) -> Tensor:
+        return self.pool(self.backbone.norm(x.to(self.mean.dtype)))

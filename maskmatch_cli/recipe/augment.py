@@ -28,6 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 class AugmentSettings(Table):
     preset: Literal["mild", "natural", "overhead"] = "mild"
     shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
+    resized_crop: bool | None = None
     flip_horizontal: bool = False
     flip_vertical: bool = False
     transpose: bool = False

@@ -9,18 +9,17 @@ from maskmatch_cli.recipe.methods import METHODS
 from maskmatch_cli.recipe.schema import Recipe
 
 
-def explain(error: ValidationError) -> list[str]:
+def explain(error: ValidationError, root: type[BaseModel] = Recipe) -> list[str]:
     """One line for each key at fault."""
     causes: dict[str, list[Any]] = {}
     for detail in error.errors():
-        key, table = _locate(detail["loc"])
+        key, table = _locate(detail["loc"], root)
         causes.setdefault(key, []).append({**detail, "table": table})
     return [_describe(key, details) for key, details in causes.items()]
 
 
-def _locate(location: tuple[int | str, ...]) -> tuple[str, type[BaseModel]]:
+def _locate(location: tuple[int | str, ...], table: type[BaseModel]) -> tuple[str, type[BaseModel]]:
     """The dotted key and its table, without the names that pydantic gives to a union's members."""
-    table: type[BaseModel] = Recipe
     names: list[str] = []
     for part in location:
         if isinstance(part, int):
@@ -45,7 +44,7 @@ def _describe(key: str, details: list[Any]) -> str:
             return f"{key}: unknown key. {_nearest_key(key, first['table'])}"
         case "missing":
             needed = "data.source" if key.startswith("data") else key
-            return f"{needed}: missing. Add it, or extend a recipe that has it."
+            return f"{needed}: missing. Add it{', or extend a recipe that has it' * key.startswith('data')}."
         case "union_tag_invalid":
             name = str(first["ctx"]["tag"])
             return f"method.name: unknown method '{name}'. {suggestion(name, METHODS)}"

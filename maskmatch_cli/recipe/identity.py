@@ -8,7 +8,8 @@ from maskmatch_cli.recipe.schema import Recipe
 # A resume may change these. The data is recognised by its fingerprint, not by where it is.
 _FREE_KEYS = {
     *(f"data.{key}" for key in DATA_PATH_KEYS),
-    *(f"train.{key}" for key in ("device", "precision", "eval_every", "log_every", "checkpoint_every")),
+    *(f"train.{key}" for key in ("device", "precision", "eval_every", "log_every", "checkpoint_every", "tensorboard")),
+    "method.teacher",
 }
 
 

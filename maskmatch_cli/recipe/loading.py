@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from maskmatch_cli.errors import UserError, listing, suggestion
 from maskmatch_cli.recipe.bundled import bundled_recipes
 from maskmatch_cli.recipe.explain import explain
+from maskmatch_cli.recipe.methods import METHODS
 from maskmatch_cli.recipe.schema import BENCHMARKS, Recipe
 
 Tables = dict[str, Any]
@@ -23,27 +25,37 @@ _SELECTORS = {"method": ("name", "maskmatch"), "augment": ("preset", "mild")}
 
 def load_recipe(target: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """`target` is a TOML file, a bundled recipe's name, or images for the default recipe."""
-    path = Path(os.path.expanduser(target))
+    return with_overrides(recipe_tables(target, Path.cwd()), overrides, str(target))
+
+
+def recipe_tables(target: str | Path, base: Path) -> Tables:
+    path = base / os.path.expanduser(target)
     if str(target) not in bundled_recipes() and (
-        path.is_dir() or path.suffix.lower() in DATA_SUFFIXES or str(target) in BENCHMARKS
+        os.path.isdir(path) or path.suffix.lower() in DATA_SUFFIXES or str(target) in BENCHMARKS
     ):
-        tables: Tables = {"data": {"source": data_source(target)}}
-    else:
-        tables = _read(find_recipe(str(target), Path.cwd()), ())
+        return {"data": {"source": data_source(target, base)}}
+    return _read(find_recipe(str(target), base), ())
+
+
+def with_overrides(tables: Tables, overrides: Mapping[str, Any] | None, origin: str) -> Recipe:
+    return validate(overlay(tables, overrides or {}, Path.cwd()), f"{origin} with --set" if overrides else origin)
+
+
+def overlay(tables: Tables, overrides: Mapping[str, Any], base: Path) -> Tables:
+    """`overrides` has dotted keys or nested tables, and paths relative to `base`."""
     changes: Tables = {}
-    for key, value in (overrides or {}).items():
+    for key, value in deepcopy(dict(overrides)).items():
         for name in reversed(key.split(".")):
             value = {name: os.fspath(value) if isinstance(value, Path) else value}
         changes = _merge(changes, value)
-    tables = _inherit(tables, _anchor(changes, Path.cwd()))
-    return validate(tables, f"{target} with --set" if overrides else str(target))
+    return _inherit(tables, _anchor(changes, base))
 
 
-def data_source(argument: str | Path) -> str:
+def data_source(argument: str | Path, base: Path = Path()) -> str:
     """For data named on the command line, where a folder called `digits` comes before the benchmark."""
-    if str(argument) in BENCHMARKS and not os.path.isdir(argument):
+    if str(argument) in BENCHMARKS and not os.path.isdir(base / argument):
         return str(argument)
-    return os.path.abspath(os.path.expanduser(argument))
+    return os.path.abspath(base / os.path.expanduser(argument))
 
 
 def validate(tables: Tables, origin: str) -> Recipe:
@@ -80,18 +92,24 @@ def find_recipe(name: str, base: Path) -> Path:
     raise UserError(f"{name}: no such file, folder or bundled recipe. {suggestion(Path(name).stem, bundled)}")
 
 
-def _read(path: Path, children: tuple[Path, ...]) -> Tables:
-    if path in children:
-        raise UserError(f"{path}: `extends` leads back to this file. Remove one link of the circle.")
+def read_toml(path: Path) -> Tables:
     try:
-        tables = _anchor(tomli.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+        return tomli.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
-        raise UserError(f"{path}: not UTF-8 text. A recipe is a TOML file saved as UTF-8.") from None
+        raise UserError(f"{path}: not UTF-8 text. Save this TOML file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UserError(
             f"{path}: broken TOML: {error}. Write one `key = value` a line, with text in straight "
             "quotes and Windows paths in single quotes."
         ) from None
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> Tables:
+    if path in children:
+        raise UserError(f"{path}: `extends` leads back to this file. Remove one link of the circle.")
+    tables = _anchor(read_toml(path), path.parent)
+    if "variants" in tables:
+        raise UserError(f"{path} is a sweep, not a recipe. Run it with `maskmatch sweep`.")
     parent = tables.pop("extends", None)
     if parent is None:
         return tables
@@ -112,6 +130,7 @@ def _anchor(tables: Tables, base: Path) -> Tables:
 
     for key in DATA_PATH_KEYS:
         absolute(tables.get("data"), key)
+    absolute(tables.get("method"), "teacher")
     warm_start = tables.get("warm_start")
     encoders = warm_start.get("encoders") if isinstance(warm_start, dict) else None
     for model in (tables.get("model"), *(encoders if isinstance(encoders, list) else ())):
@@ -124,7 +143,9 @@ def _inherit(parent: Tables, child: Tables) -> Tables:
     for table, (key, default) in _SELECTORS.items():
         old, new = parent.get(table), child.get(table)
         if isinstance(old, dict) and isinstance(new, dict) and key in new and new[key] != old.get(key, default):
-            del parent[table]
+            # How pseudo-labels are made belongs to the protocol, and holds for every method that makes them.
+            fields = getattr(METHODS.get(str(new[key])), "model_fields", ())
+            parent[table] = {name: old[name] for name in ("weak_drop_path",) if name in old and name in fields}
     return _merge(parent, child)
 
 

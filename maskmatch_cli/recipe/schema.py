@@ -1,4 +1,7 @@
-"""What a recipe may say. The defaults here are the default recipe; docs/recipes.md explains each key."""
+"""What a recipe may say. The defaults here are the default recipe; docs/recipes.md explains each key.
+
+A key added to an existing table defaults to None. That keeps it out of the hash in a run folder's name.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +11,7 @@ from maskmatch_cli.recipe.augment import AugmentSettings
 from maskmatch_cli.recipe.fields import Auto, BelowOne, Count, ImageSize, Positive, Share, Table, Text, Weight
 from maskmatch_cli.recipe.methods import MaskMatchSettings, MethodSettings
 
-BENCHMARKS = ("cifar100", "digits", "eurosat")
+BENCHMARKS = ("cifar100", "digits", "eurosat", "semi_aves", "stl10", "tissuemnist")
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 
 Batch = Annotated[Count, Field(le=65536)]
@@ -37,6 +40,7 @@ class EncoderSettings(Table):
     name: Text = DEFAULT_MODEL
     image_size: ImageSize | Auto = "auto"
     patch_size: Count | None = None
+    crop: Annotated[float, Field(ge=0.5, le=1)] | None = None
     pretrained: bool = True
     weights: Text | None = None
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
@@ -74,6 +78,7 @@ class TrainSettings(Table):
     eval_every: Count | Auto = "auto"
     log_every: Count | Auto = "auto"
     checkpoint_every: Count = 2048
+    tensorboard: bool | None = None
 
 
 class WarmStartSettings(Table):
@@ -100,6 +105,12 @@ class Recipe(Table):
     @classmethod
     def _maskmatch_unless_named(cls, table: Any) -> Any:
         return {"name": "maskmatch"} | table if isinstance(table, dict) else table
+
+    @model_validator(mode="after")
+    def _no_label_hidden_from_the_upper_bound(self) -> Self:
+        if self.method.name == "fullysupervised":
+            self.data.labels_per_class = None
+        return self
 
     @property
     def warm_started(self) -> bool:

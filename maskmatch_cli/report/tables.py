@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 
 from maskmatch_cli.console import duration, printable
+from maskmatch_cli.report.comparison import cells
 
 _LARGEST_CONFUSION = 12
 
@@ -69,3 +70,22 @@ def utilization_table(runs: list[dict[str, Any]]) -> Table:
     columns = zip(*(run["utilization"] for run in runs), strict=True)
     rows = [(f"{10 * index}-{10 * index + 10}%", *map(cell, parts)) for index, parts in enumerate(columns)]
     return table(("Steps", *(run["run"] for run in runs)), rows, "Utilization: actual / theoretical")
+
+
+def ratio_table(runs: list[dict[str, Any]]) -> Table:
+    def row(run: dict[str, Any]) -> list[str]:
+        terms = [run["loss_ratios"].get(term, {}) for term in ("sdt", "mae")]
+        return [run["run"], *(f"{term[key]:.3g}" if term else "-" for term in terms for key in ("ratio", "weight"))]
+
+    title = "Classification loss over each term. The paper keeps lambda_sdt near its ratio, and lambda_mae below."
+    return table(("Run", "SDT ratio", "lambda_sdt", "MAE ratio", "lambda_mae"), map(row, runs), title)
+
+
+def sweep_tables(rows: list[dict[str, Any]], measure: str) -> list[Table]:
+    """A terminal is narrow, so what the rows of a table have in common stands above it."""
+    (_, variant, _, _, _, *headers), *body = cells(rows, measure)
+    groups: dict[str, list[list[str]]] = {}
+    for recipe, name, backbone, steps, warm, *figures in body:
+        title = f"{recipe}: {backbone}, {steps} steps, {'a' if warm == 'yes' else 'no'} warm start"
+        groups.setdefault(title, []).append([name, *figures])
+    return [table((variant, *headers), group, title) for title, group in groups.items()]

@@ -1,11 +1,13 @@
 """`ckpt.pt`: tensors and plain values only, so that opening one never runs code."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from torch import Tensor
+from xxhash import xxh3_64
 
 from maskmatch_cli.data.preprocessing import Preprocessing
 from maskmatch_cli.errors import UserError
@@ -17,6 +19,7 @@ from maskmatch_cli.runs.folder import CHECKPOINT
 FORMAT_VERSION = 1
 
 
+@with_config(ConfigDict(arbitrary_types_allowed=True))
 @dataclass
 class Checkpoint:
     recipe: Recipe
@@ -35,8 +38,14 @@ class Checkpoint:
     def finished(self) -> bool:
         return self.training is None
 
+    def weights_hash(self) -> str:
+        state = xxh3_64()
+        for tensor in self.model.values():
+            state.update(tensor.numpy().tobytes())
+        return state.hexdigest()
+
     def save(self, path: Path) -> None:
-        content = vars(self) | {"recipe": self.recipe.tables(), "preprocessing": asdict(self.preprocessing)}
+        content = vars(self) | {"recipe": self.recipe.tables(), "preprocessing": self.preprocessing.fields()}
         with replacing(path) as file:
             torch.save(content | {"format_version": FORMAT_VERSION}, file)
 
@@ -59,5 +68,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if version != FORMAT_VERSION or any(field.name not in content for field in fields(Checkpoint)):
         raise UserError(f"{path} is a torch file but not a maskmatch checkpoint. {advice}")
     content["recipe"] = validate(content["recipe"], f"The recipe in {path}")
-    content["preprocessing"] = Preprocessing(**content["preprocessing"])
-    return Checkpoint(**{field.name: content[field.name] for field in fields(Checkpoint)})
+    try:
+        return TypeAdapter(Checkpoint).validate_python(
+            {field.name: content[field.name] for field in fields(Checkpoint)}
+        )
+    except ValidationError as error:
+        raise UserError(f"{path} is damaged in its {error.errors()[0]['loc'][0]}. Restore it from a copy.") from None

@@ -1,16 +1,22 @@
 """A run folder and its text files. Imports no torch, so that reports start at once."""
 
 import json
+import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
 import tomli_w
 from filelock import FileLock, Timeout
 
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.files import replacing
+from maskmatch_cli.recipe.schema import Recipe
+from maskmatch_cli.runs.tensorboard import Events
 
 CHECKPOINT = "ckpt.pt"
 RUNS = Path("runs")
@@ -26,6 +32,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.summary = path / "summary.json"
         self.diagnostics = path / "diagnostics.npz"
+        self._events: Events | None = None
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -41,6 +48,8 @@ class RunFolder:
         try:
             yield
         finally:
+            if self._events:
+                self._events.close()
             lock.release()
 
     def refuse_foreign_files(self) -> None:
@@ -54,19 +63,38 @@ class RunFolder:
         ):
             raise UserError(f"{self.path} holds files but no checkpoint to resume. Name a new folder with --out.")
 
-    def write_recipe(self, tables: Record) -> None:
-        with replacing(self.recipe) as file:
-            tomli_w.dump(tables, file)
-
-    def keep_metrics(self, count: int) -> None:
-        """Drops the lines written after the checkpoint that a resume starts from."""
+    def start(self, recipe: Recipe, classes: list[str], metrics_lines: int) -> None:
+        """Readies the folder for steps, dropping the lines written after the checkpoint that they start from."""
         lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
         with replacing(self.metrics) as file:
-            file.writelines(lines[:count])
+            file.writelines(lines[:metrics_lines])
+        with replacing(self.recipe) as file:
+            tomli_w.dump(recipe.tables(), file)
+        if not self.diagnostics.exists():
+            self.write_diagnostics({"classes": classes})
+        if recipe.train.tensorboard:
+            self._events = Events(self.path / "tensorboard", self.read_metrics())
 
     def append_metrics(self, record: Record) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
+            file.flush()
+            os.fsync(file.fileno())  # a checkpoint counts on the lines before it, even after a power cut
+        if self._events:
+            self._events.add(record)
+
+    def write_diagnostics(self, arrays: dict[str, Any]) -> None:
+        with replacing(self.diagnostics) as file:
+            np.savez_compressed(file, **arrays)
+
+    def read_diagnostics(self) -> dict[str, np.ndarray]:
+        try:
+            with np.load(self.diagnostics, allow_pickle=False) as file:
+                return dict(file)
+        except FileNotFoundError:
+            return {}
+        except (ValueError, EOFError, BadZipFile, zlib.error) as error:
+            raise _damaged(self.diagnostics, error) from None
 
     def read_metrics(self) -> list[Record]:
         if not self.metrics.is_file():
@@ -94,4 +122,8 @@ def _parse(data: bytes, path: Path) -> Record:
     try:
         return json.loads(data)
     except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+        raise _damaged(path, error) from None
+
+
+def _damaged(path: Path, error: Exception) -> UserError:
+    return UserError(f"{path} is damaged ({error}). Restore it from a copy.")

@@ -16,11 +16,11 @@ from maskmatch_cli.augment.weak import WEAK_DRAWS, weak_view
 from maskmatch_cli.data.catalog import build_catalog
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.data.draws import generator, uniform
+from maskmatch_cli.engine.acceleration import EAGER_STEPS, Acceleration
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.engine.inference import Inference, batch_size
 from maskmatch_cli.engine.learner import Learner
 from maskmatch_cli.engine.loop import Stage
-from maskmatch_cli.methods.reconstruction import Reconstruction
 from maskmatch_cli.models.build import empty_classifier
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.recipe.fields import settled
@@ -30,7 +30,7 @@ from maskmatch_cli.report.sheet import draw_sheet
 from maskmatch_cli.workflows.describe import data_facts, describe_plan
 from maskmatch_cli.workflows.prepare import open_dataset, open_images
 from maskmatch_cli.workflows.sizing import resolve
-from maskmatch_cli.workflows.stages import build_stages
+from maskmatch_cli.workflows.stages import trial_stages
 
 _SHEET_COLUMNS = 8
 
@@ -47,7 +47,7 @@ def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None =
     classifier = hardware.place(empty_classifier(recipe.model, dataset.images.preprocessing, len(catalog.classes)))
     accepting = {"initial_threshold": "uniform", "momentum": 0.999, "threshold": 0.0}
     timed = recipe.model_copy(update={"method": recipe.method.model_copy(update=accepting)})
-    stages = build_stages(timed, dataset, classifier, dataset.labeled, dataset.labels[dataset.labeled])
+    stages = trial_stages(timed, dataset, classifier)
     resident: list[int] = []  # memory peaks between the forward and the backward pass
     for stage in stages:
         stage.method.register_forward_hook(lambda *_: resident.append(psutil.Process().memory_info().rss))
@@ -82,8 +82,11 @@ def _seconds_a_call(call: Callable[[], Tensor]) -> float:
 
 
 def _step_seconds(stage: Stage, hardware: Hardware) -> float:
-    learner = Learner(stage.method, stage.optimizer, stage.steps, hardware)
-    batches = stage.feed.batches(stage.method, hardware.device, 0, 2)
+    acceleration = Acceleration(captured=hardware.device.type == "cuda")
+    learner = Learner(stage.method, stage.optimizer, stage.steps, hardware, acceleration)
+    batches = stage.feed.batches(stage.method, hardware.device, 0, EAGER_STEPS + 2)
+    for _ in range(EAGER_STEPS * acceleration.captured):
+        learner.step(next(batches), 0)
 
     def step() -> Tensor:
         learner.step(next(batches), 0)
@@ -101,22 +104,21 @@ def _image_seconds(classifier: Classifier, dataset: Dataset, image_size: Any, ha
 
 def _draw_views(recipe: Recipe, dataset: Dataset, stage: Stage, path: Path) -> None:
     rows = generator(recipe.seed, "sheet").permutation(dataset.pool)[:_SHEET_COLUMNS]
-    images = dataset.images.take(rows).contiguous()
+    images = dataset.images.take(rows, training=True).contiguous()
+    size = dataset.images.preprocessing.image_size
 
     def draws(name: str, *shape: int) -> Tensor:
         return torch.from_numpy(uniform(recipe.seed, name, 0, (len(rows), *shape)))
 
-    weak = weak_view(images, draws("weak", WEAK_DRAWS), recipe.augment)
+    weak = weak_view(images, draws("weak", WEAK_DRAWS), recipe.augment, size)
     views = {
-        "input": images,
+        "input": dataset.images.take(rows),
         "weak": weak,
-        "strong": strong_view(images, draws("strong", strong_draws(recipe.augment)), recipe.augment),
+        "strong": strong_view(images, draws("strong", strong_draws(recipe.augment)), recipe.augment, size),
         "mixed": mixup(weak.float(), torch.arange(len(rows)).roll(1), draws("share")).round().byte(),
     }
-    for mae in (module for module in stage.method.modules() if isinstance(module, Reconstruction)):
-        masked, _ = mae.split(draws("mask", mae.patch_count))
-        grid = round(mae.patch_count**0.5)
-        hidden = torch.zeros(len(rows), mae.patch_count).scatter(1, masked, 1).view(-1, 1, grid, grid)
-        views["masked"] = weak.masked_fill(torch.nn.functional.interpolate(hidden, weak.shape[2:]).bool(), 128)
+    made = stage.method.pictures(weak.to(stage.method.classifier.mean.device) / 255, torch.Generator().manual_seed(0))
+    if "masked" in made:
+        views["masked"] = (255 * made["masked"]).round().byte().cpu()
     tiles = torch.cat(list(views.values()))[:, dataset.images.preprocessing.rgb]
     draw_sheet(tiles.permute(0, 2, 3, 1).numpy(), np.repeat(list(views), len(rows)).tolist(), len(rows), path)

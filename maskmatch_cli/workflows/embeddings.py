@@ -1,6 +1,5 @@
 """Frozen descriptors of images, cached by each image's pixels so that every run and `pick` share them."""
 
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from maskmatch_cli.engine.inference import Inference, batch_size
 from maskmatch_cli.files import cache_folder, replacing
 from maskmatch_cli.models.classifier import Classifier
 
-_BATCHES_A_SHARD = 32  # what an interruption can lose
+_BATCHES_A_SHARD = 32  # what a kill can lose
 
 
 class Embeddings:
@@ -44,10 +43,14 @@ class Embeddings:
             with progress("Embedding images", len(missing)) as advance:
                 for start in range(0, len(missing), size * _BATCHES_A_SHARD):
                     shard, parts = missing[start : start + size * _BATCHES_A_SHARD], []
-                    for offset in range(0, len(shard), size):
-                        parts.append(inference.descriptors(images.take(shard[offset : offset + size])))
-                        advance(start + offset + len(parts[-1]))
-                    register(_save_shard(folder, images.digests(shard), torch.cat(parts).numpy()))
+                    try:
+                        for offset in range(0, len(shard), size):
+                            parts.append(inference.descriptors(images.take(shard[offset : offset + size])))
+                            advance(start + offset + len(parts[-1]))
+                    finally:  # a signal loses one batch
+                        if parts:
+                            values = torch.cat(parts).numpy()
+                            register(_save_shard(folder, images.digests(shard[: len(values)]), values))
         self._places = places[inverse]
 
     def read(self, positions: np.ndarray) -> Tensor:
@@ -56,16 +59,21 @@ class Embeddings:
         parts = [np.load(self._paths[s], mmap_mode="r")["values"][rows[shards == s]] for s in np.unique(shards)]
         return torch.from_numpy(np.concatenate(parts)[np.argsort(np.argsort(shards, kind="stable"))])
 
+    def features(self) -> Tensor:
+        """What the head sees, for all of `rows`: [n, D]."""
+        chunks = np.array_split(np.arange(len(self._places)), len(self._places) // 4096 + 1)
+        return torch.cat([self.read(chunk)[:, -1].float() for chunk in chunks])
+
 
 def _encoder_key(classifier: Classifier, images: Images, hardware: Hardware) -> str:
     """A hash of all that decides a descriptor, the weights included and the head left out."""
     about = (
         classifier.backbone.pretrained_cfg.get("architecture"),
-        astuple(images.preprocessing),
+        tuple(images.preprocessing.fields().values()),
         hardware.precision,
     )
     state = xxh3_64(repr(about).encode())
-    head = {tensor.data_ptr() for tensor in classifier.backbone.get_classifier().parameters()}
+    head = {tensor.data_ptr() for tensor in classifier.linear.parameters()} if classifier.linear else set()
     for tensor in classifier.backbone.state_dict().values():
         if tensor.data_ptr() not in head:
             state.update(np.ascontiguousarray(tensor.cpu().numpy()).data)

@@ -45,9 +45,9 @@ def export_timm(model: Model, out: Path) -> None:
     if out.is_file() or (out.is_dir() and {child.name for child in out.iterdir()} not in (set(), ours)):
         raise UserError(f"{out} exists and is not an exported model. Name a new folder.")
     p = model.preprocessing
-    whole_frame = {
-        "crop_pct": 1.0,
-        "crop_mode": "squash",
+    frame = {
+        "crop_pct": p.crop or 1.0,
+        "crop_mode": "center" if p.crop else "squash",
         "input_size": (p.channels, p.image_size, p.image_size),
     }
     with tempfile.TemporaryDirectory() as scratch:
@@ -55,7 +55,7 @@ def export_timm(model: Model, out: Path) -> None:
             model.classifier.backbone,
             scratch,
             model_config={"label_names": model.classes, "preprocessing": _preprocessing(model)},
-            data_config=whole_frame | {"interpolation": p.interpolation, "mean": p.mean, "std": p.std},
+            data_config=frame | {"interpolation": p.interpolation, "mean": p.mean, "std": p.std},
             safe_serialization=True,
         )
         for name in ours:
@@ -66,5 +66,5 @@ def export_timm(model: Model, out: Path) -> None:
 def _preprocessing(model: Model) -> dict[str, Any]:
     """The fields that docs/deploy.md describes. Bands count from 1 there, as in a recipe."""
     p = model.preprocessing
-    kept = {key: getattr(p, key) for key in ("image_size", "interpolation", "mean", "std", "scale", "nodata")}
+    kept = {key: getattr(p, key) for key in ("image_size", "interpolation", "mean", "std", "scale", "nodata", "crop")}
     return kept | {"bands": [band + 1 for band in p.bands]}

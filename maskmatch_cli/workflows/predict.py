@@ -19,7 +19,7 @@ from maskmatch_cli.data.sources.tree import file_item, walk_images
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.engine.inference import Inference, stretch_size
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.models.build import empty_classifier
+from maskmatch_cli.models.build import stored_classifier
 from maskmatch_cli.recipe.schema import DataSettings
 from maskmatch_cli.runs.checkpoint import Checkpoint, load_checkpoint
 from maskmatch_cli.workflows.describe import describe_ignored
@@ -46,8 +46,7 @@ class Model:
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware) -> None:
         self.checkpoint, self.hardware = checkpoint, hardware
         self.classes, self.preprocessing = checkpoint.classes, checkpoint.preprocessing
-        classifier = empty_classifier(checkpoint.recipe.model, self.preprocessing, len(self.classes))
-        classifier.backbone.load_state_dict(checkpoint.model)
+        classifier = stored_classifier(checkpoint.recipe.model, self.preprocessing, len(self.classes), checkpoint.model)
         self.classifier = hardware.place(classifier).eval()
         self.inference = Inference(self.classifier, hardware)
 
@@ -86,10 +85,14 @@ class Model:
 
 def load(checkpoint: str | Path, device: str = "auto") -> Model:
     """Opens a `ckpt.pt` or its run folder. It needs no network, pretrained weights or training data."""
-    stored = load_checkpoint(Path(checkpoint))
+    return Model(open_checkpoint(Path(checkpoint)), Hardware.choose(device))
+
+
+def open_checkpoint(path: Path) -> Checkpoint:
+    stored = load_checkpoint(path)
     if not stored.finished:
-        notice(f"{checkpoint} is unfinished: it is at step {stored.step:,} of {stored.stage}.", style="yellow")
-    return Model(stored, Hardware.choose(device))
+        notice(f"{path} is unfinished: it is at step {stored.step:,} of {stored.stage}.", style="yellow")
+    return stored
 
 
 def predict(checkpoint: str | Path, paths: Paths, top_k: int = 1, device: str = "auto") -> list[Prediction]:

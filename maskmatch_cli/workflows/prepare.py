@@ -4,7 +4,7 @@ from maskmatch_cli.data.bands import fit_preprocessing
 from maskmatch_cli.data.catalog import Catalog
 from maskmatch_cli.data.dataset import Dataset, build_dataset
 from maskmatch_cli.data.images import Images
-from maskmatch_cli.data.reading import Decoding
+from maskmatch_cli.data.preprocessing import decoding_for
 from maskmatch_cli.data.store import open_store
 from maskmatch_cli.models.build import published_config
 from maskmatch_cli.recipe.fields import settled
@@ -14,10 +14,10 @@ from maskmatch_cli.recipe.schema import DataSettings, EncoderSettings, Recipe
 def open_images(catalog: Catalog, data: DataSettings, encoder: EncoderSettings) -> tuple[Images, dict[int, str]]:
     """The catalog's images as `encoder` takes them, and the rows that cannot be had, with causes."""
     config = published_config(encoder.name)
-    decoding = Decoding(settled(encoder.image_size), encoder.interpolation, data.nodata)
+    decoding = decoding_for(settled(encoder.image_size), encoder.crop, encoder.interpolation, data.nodata)
     store = open_store(catalog.source, [entry.item for entry in catalog.entries], decoding)
     mean, std = encoder.mean or config.mean, encoder.std or config.std
-    preprocessing, unusable = fit_preprocessing(store, catalog.rows("train"), data, decoding, mean, std)
+    preprocessing, unusable = fit_preprocessing(store, catalog.rows("train"), data, encoder, mean, std)
     return Images(store, preprocessing), unusable
 
 

@@ -16,7 +16,8 @@ from maskmatch_cli.recipe.schema import EncoderSettings, Recipe
 _USUAL, _LARGEST = 112, 224
 _ENLARGEMENT = 1.75  # pretrained models see small images better when enlarged
 # What a stage may spend, in images of 112 px through one forward pass, on hardware of speed 1.
-_EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 36_000, 36_000
+_EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 24_000, 18_000
+_STUDENT_BUDGET = 50_000  # in training images of 112 px, which cost a small CNN about as much as that pass
 
 
 def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> Recipe:
@@ -30,6 +31,10 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> Recipe:
     passes = _speed(hardware) * (_USUAL / settled(recipe.model.image_size)) ** 2  # for each image of a budget
     # Off CUDA, large images get small batches: more steps in the same time, in half the memory.
     batch = 32 if hardware.device.type == "cuda" else 16 if settled(recipe.model.image_size) <= 140 else 8
+    if recipe.method.name == "distill":
+        _fill(train, labeled_batch=4 * batch)
+        taught = settled(train.labeled_batch)
+        _fill(train, steps=_steps(_STUDENT_BUDGET * passes / taught, 40 * pool / taught))
     _fill(train, labeled_batch=batch, unlabeled_batch=batch)
     _fill(warm_start, batch=2 * batch)
     # A backward pass costs two forward ones, and MaskMatch trains on each image about three times.
@@ -42,7 +47,7 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> Recipe:
     _fill(train, log_every=min(max(steps // 50, 1), 256), eval_every=max(steps // 2, 250))
     # Running averages remember about a tenth of the run, and at most 1,000 steps as in the paper.
     memory = round(1 - 1 / min(max(steps / 10, 2), 1000), 6)
-    _fill(recipe.method, momentum=memory)
+    _fill(recipe.method, momentum=memory, ema=memory)
     _fill(recipe.optimizer, ema=memory)
     return recipe
 
@@ -66,7 +71,7 @@ def size_encoder(encoder: EncoderSettings, catalog: Catalog, hardware: Hardware)
 def _speed(hardware: Hardware) -> float:
     """Rough throughput, with two CPU cores in bf16 as 1."""
     if hardware.device.type != "cpu":
-        return 16 if hardware.device.type == "cuda" else 2
+        return 24 if hardware.device.type == "cuda" else 3
     return min(torch.get_num_threads(), 8) / 2 * (1 if hardware.precision == "bf16" else 0.4)
 
 

@@ -18,19 +18,21 @@ def build_stages(
     """`rows` and `labels` fill the labelled batches: the given ones, and any that the warm start added."""
 
     def stage(name: str, method: MethodSettings, steps: int, batch: int, optimizer: OptimizerSettings) -> Stage:
-        unlabeled_batch = settled(recipe.train.unlabeled_batch) * method.uses_unlabeled
         feed = Feed(
-            dataset.images,
-            rows,
-            labels,
-            dataset.pool,
-            batch,
-            unlabeled_batch,
-            recipe.augment,
-            recipe.seed,
-            name,
+            images=dataset.images,
+            labeled=rows,
+            labels=labels,
+            unlabeled=dataset.unlabeled,
+            hidden=dataset.catalog.hidden[dataset.unlabeled],
+            labeled_batch=batch,
+            unlabeled_batch=settled(recipe.train.unlabeled_batch) * method.uses_unlabeled,
+            augment=recipe.augment,
+            seed=recipe.seed,
+            name=name,
         )
-        return Stage(name, build_method(classifier, method), feed, steps, optimizer)
+        # A method that is defined with a weight average has its own setting for it.
+        optimizer = optimizer.model_copy(update={"ema": getattr(method, "ema", optimizer.ema)})
+        return Stage(name, build_method(classifier, method, feed.task), feed, steps, optimizer)
 
     train, warm = recipe.train, recipe.warm_start
     stages = [stage("train", recipe.method, settled(train.steps), settled(train.labeled_batch), recipe.optimizer)]
@@ -38,3 +40,11 @@ def build_stages(
         optimizer = recipe.optimizer.model_copy(update={"lr": warm.lr})
         stages.insert(0, stage("warm_start", SupervisedSettings(), settled(warm.steps), settled(warm.batch), optimizer))
     return stages
+
+
+def trial_stages(recipe: Recipe, dataset: Dataset, classifier: Classifier) -> list[Stage]:
+    """The stages on the given labels alone, to see that they can be built and what a step costs."""
+    labels = dataset.labels[dataset.labeled]
+    if recipe.method.name == "distill":
+        labels = np.eye(classifier.classes, dtype=np.float32)[labels]
+    return build_stages(recipe, dataset, classifier, dataset.labeled, labels)

@@ -10,28 +10,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from xxhash import xxh3_64_hexdigest
 
-from maskmatch_cli import __version__
-from maskmatch_cli.console import notice
+from maskmatch_cli import __version__, ranks
+from maskmatch_cli.console import notice, stderr
 from maskmatch_cli.data.catalog import Catalog, build_catalog
 from maskmatch_cli.data.dataset import Dataset
+from maskmatch_cli.engine.exhaustion import explained_exhaustion
 from maskmatch_cli.engine.hardware import Hardware
-from maskmatch_cli.engine.loop import Loop
 from maskmatch_cli.errors import UserError, listing
-from maskmatch_cli.models.build import empty_classifier, pretrained_classifier
-from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.recipe.identity import differences, identity, with_stored_autos
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.recipe.schema import Recipe
 from maskmatch_cli.runs.checkpoint import Checkpoint, load_checkpoint
 from maskmatch_cli.runs.folder import RUNS, Record, RunFolder
+from maskmatch_cli.runs.tensorboard import require_tensorboard
 from maskmatch_cli.workflows.describe import data_facts, describe_data, describe_labels, describe_plan
+from maskmatch_cli.workflows.learn import begin, learn
 from maskmatch_cli.workflows.prepare import open_dataset
 from maskmatch_cli.workflows.sizing import resolve
-from maskmatch_cli.workflows.stages import build_stages
-from maskmatch_cli.workflows.warm_start import first_labels
 
 
 @dataclass(frozen=True)
@@ -45,36 +42,68 @@ class Run:
 
 def train(recipe: str | Path, out: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Run:
     """Trains from a recipe's file or name, or from images. `overrides` is `--set`: {"train.steps": 500}."""
+    return train_recipe(load_recipe(recipe, overrides), Path(recipe).resolve().stem, out)
+
+
+def train_recipe(requested: Recipe, name: str, out: str | Path | None) -> Run:
+    """`name` begins the name of the default folder."""
+    if requested.train.tensorboard:
+        require_tensorboard()
+    with explained_exhaustion():
+        hardware = Hardware.choose(requested.train.device, requested.train.precision)
+        ranks.join(hardware.device)
+        if not ranks.leads():
+            _follow(requested, hardware)
+        run = ranks.from_leader(_lead(requested, name, out, hardware) if ranks.leads() else None)
+    ranks.leave_at_exit()
+    return run
+
+
+def _lead(requested: Recipe, name: str, out: str | Path | None, hardware: Hardware) -> Run:
     began = time.monotonic()
-    requested = load_recipe(recipe, overrides)
-    hardware = Hardware.choose(requested.train.device, requested.train.precision)
     catalog = build_catalog(requested.data, requested.seed)
     prepared = None
     if out is None:
         prepared = _prepare(requested, catalog, hardware)
         key = json.dumps([identity(requested), prepared[1].fingerprint()], sort_keys=True)
-        out = RUNS / f"{Path(recipe).resolve().stem}-{xxh3_64_hexdigest(key.encode())[:8]}"
+        out = RUNS / f"{name}-{xxh3_64_hexdigest(key.encode())[:8]}"
     folder = RunFolder(Path(out))
     folder.refuse_foreign_files()
     if prepared is None and not folder.checkpoint.exists():
         prepared = _prepare(requested, catalog, hardware)  # before the folder exists, so that bad data leaves none
 
     with folder.claim():
-        stored = load_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
-        if stored:
-            prepared = _resume(folder, stored, requested, catalog, hardware)
+        checkpoint = load_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
+        if checkpoint:
+            prepared = _resume(folder, checkpoint, requested, catalog, hardware)
         resolved, dataset = prepared or _prepare(requested, catalog, hardware)
-        if stored and stored.finished:
+        if checkpoint and checkpoint.finished:
             notice(f"{folder.path} is already finished.")
-            summary = folder.read_summary() or _summarise(folder, stored, dataset, hardware)
+            ranks.from_leader()
         else:
             facts = data_facts(dataset)
             first, *rest = describe_data(facts)
             for line in (first, describe_labels(facts), *rest, describe_plan(resolved, hardware)):
                 notice(line)
-            checkpoint = _learn(folder, resolved, dataset, hardware, stored, began)
-            summary = _summarise(folder, checkpoint, dataset, hardware)
+            if checkpoint:
+                checkpoint.recipe = resolved
+                notice(f"Resuming {folder.path} at step {checkpoint.step:,} of {checkpoint.stage}.")
+            checkpoint = checkpoint or begin(resolved, dataset, hardware)
+            ranks.from_leader(checkpoint)
+            learn(folder, checkpoint, dataset, hardware, began)
+        summary = folder.read_summary() or _summarise(folder, checkpoint, dataset, hardware)
     return Run(folder.path, folder.checkpoint, summary)
+
+
+def _follow(requested: Recipe, hardware: Hardware) -> None:
+    """The other ranks get the state from the first, so they need neither the run folder nor pretrained weights."""
+    stderr.quiet = True
+    if checkpoint := ranks.from_leader():
+        checkpoint.recipe.data = requested.data
+        dataset = open_dataset(build_catalog(requested.data, requested.seed), checkpoint.recipe)
+        if dataset.fingerprint() != checkpoint.fingerprint:
+            raise UserError(f"Rank {ranks.rank()} has other data than rank 0. Give every machine the same files.")
+        learn(RunFolder(Path()), checkpoint, dataset, hardware, time.monotonic())
 
 
 def _prepare(requested: Recipe, catalog: Catalog, hardware: Hardware) -> tuple[Recipe, Dataset]:
@@ -98,59 +127,6 @@ def _resume(
         change = change if added or removed else "labels, file names or held-out images differ"
         raise UserError(f"{folder.path} holds a run on other data: {change}. {advice}")
     return recipe, dataset
-
-
-def _learn(
-    folder: RunFolder,
-    recipe: Recipe,
-    dataset: Dataset,
-    hardware: Hardware,
-    stored: Checkpoint | None,
-    began: float,
-) -> Checkpoint:
-    torch.manual_seed(recipe.seed)
-    build = empty_classifier if stored else pretrained_classifier
-    classifier = hardware.place(build(recipe.model, dataset.images.preprocessing, len(dataset.catalog.classes)))
-    if stored:
-        checkpoint = stored
-        checkpoint.recipe = recipe
-        classifier.backbone.load_state_dict(checkpoint.model)
-        notice(f"Resuming {folder.path} at step {checkpoint.step:,} of {checkpoint.stage}.")
-    else:
-        checkpoint = _begin(recipe, dataset, classifier, hardware)
-    assert checkpoint.training is not None
-    torch.manual_seed(recipe.seed)  # a method's own weights must not depend on how we got here
-    rows, labels = (checkpoint.training[key].numpy() for key in ("rows", "labels"))
-    stages = build_stages(recipe, dataset, classifier, rows, labels)
-    folder.keep_metrics(checkpoint.metrics_lines)
-    folder.write_recipe(recipe.tables())
-    dataset.images.keep_on(hardware.device, dataset.pool, hardware.memory_for_images())
-
-    loop = Loop(folder, checkpoint, dataset, hardware, began)
-    names = [stage.name for stage in stages]
-    for stage in stages[names.index(checkpoint.stage) if stored else 0 :]:
-        loop.run(stage)
-    checkpoint.training = None
-    checkpoint.model = {name: tensor.cpu() for name, tensor in classifier.backbone.state_dict().items()}
-    checkpoint.save(folder.checkpoint)
-    return checkpoint
-
-
-def _begin(recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware) -> Checkpoint:
-    rows, labels = first_labels(recipe, dataset, classifier, hardware)
-    return Checkpoint(
-        recipe=recipe,
-        classes=dataset.catalog.classes,
-        preprocessing=dataset.images.preprocessing,
-        fingerprint=dataset.fingerprint(),
-        trained=torch.from_numpy(dataset.images.digests(dataset.pool).view(np.int64)),
-        model={},
-        stage="",
-        step=0,
-        seconds=0.0,
-        metrics_lines=0,
-        training={"rows": torch.from_numpy(rows), "labels": torch.from_numpy(labels)},
-    )
 
 
 def _summarise(folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, hardware: Hardware) -> Record:

@@ -2,8 +2,10 @@
 
 import numpy as np
 import torch
-from torch import nn
+from filelock import FileLock
+from xxhash import xxh3_64_hexdigest
 
+from maskmatch_cli import __version__
 from maskmatch_cli.console import notice
 from maskmatch_cli.data.catalog import Catalog
 from maskmatch_cli.data.dataset import Dataset
@@ -11,11 +13,15 @@ from maskmatch_cli.data.draws import generator
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.features.head import fit_head
 from maskmatch_cli.features.reduction import Reader
+from maskmatch_cli.features.spreading import FINAL_SHARES, Spread, best_spread, surest
+from maskmatch_cli.files import cache_folder, replacing
 from maskmatch_cli.models.build import pretrained_classifier
 from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.recipe.methods import DistillSettings
 from maskmatch_cli.recipe.schema import Recipe
 from maskmatch_cli.workflows.embeddings import Embeddings
 from maskmatch_cli.workflows.prepare import open_images
+from maskmatch_cli.workflows.teacher import teacher_labels
 
 _GIVEN_SHARE = 0.05  # of the labelled batches, at least
 # The head is fitted to this many images: cheap ones that are embedded already, or ones embedded for it.
@@ -30,22 +36,22 @@ def first_labels(
     Also settles `warm_start.balanced` in `recipe`: the one `auto` that takes the spreading to decide.
     """
     rows, labels = dataset.labeled, dataset.labels[dataset.labeled]
-    if recipe.warm_started and len(rows) < len(dataset.pool):
+    if isinstance(recipe.method, DistillSettings):
+        rows, labels = dataset.pool, teacher_labels(recipe.method, dataset, hardware)
+    elif recipe.warm_started and len(rows) < len(dataset.pool):
         rows, labels = _spread(recipe, dataset, classifier, hardware)
     if recipe.warm_start.balanced == "auto":  # nothing was spread
         recipe.warm_start.balanced = False
-    head = classifier.backbone.get_classifier()
-    if recipe.model.head == "fitted" and isinstance(head, nn.Linear):
+    if recipe.model.head == "fitted" and (head := classifier.linear):
         encoders = recipe.warm_start.encoders or [recipe.model]
         at_hand = recipe.warm_started and any(
             dict(encoder).items() <= dict(recipe.model).items() for encoder in encoders
         )
         limit = _HEAD_IMAGES_AT_HAND if at_hand else _HEAD_IMAGES_A_CLASS * classifier.classes
         chosen = np.sort(generator(recipe.seed, "head").permutation(len(rows))[:limit])
-        embeddings = Embeddings(classifier, dataset.images, rows[chosen], hardware)
-        chunks = np.array_split(np.arange(len(chosen)), len(chosen) // 4096 + 1)
-        features = torch.cat([embeddings.read(chunk)[:, -1].float() for chunk in chunks])
-        weight, bias = fit_head(features, torch.from_numpy(labels[chosen]), classifier.classes)
+        features = Embeddings(classifier, dataset.images, rows[chosen], hardware).features()
+        targets = torch.from_numpy(labels[chosen])
+        weight, bias = fit_head(features, targets, classifier.classes)
         head.load_state_dict({"weight": weight, "bias": bias})
     return rows, labels
 
@@ -64,12 +70,12 @@ def encoder_reader(recipe: Recipe, catalog: Catalog, rows: np.ndarray, hardware:
 def _spread(
     recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware
 ) -> tuple[np.ndarray, np.ndarray]:
-    from maskmatch_cli.features.spreading import best_spread, surest
-
     settings, given = recipe.warm_start, dataset.labels[dataset.pool]
     read = encoder_reader(recipe, dataset.catalog, dataset.pool, hardware)
     notice("Spreading the labels over the neighbour graph.")
-    result = best_spread(read, given, classifier.classes, None if settings.balanced == "auto" else settings.balanced)
+    digests, balanced = dataset.images.digests(dataset.pool), None if settings.balanced == "auto" else settings.balanced
+    candidates = (_remembered(read, digests, given, classifier.classes, balanced, share) for share in FINAL_SHARES)
+    result = min(candidates, key=lambda candidate: candidate.cut)
     settings.balanced = result.balanced
     unreached = int((result.labels < 0).sum())
     notice(
@@ -81,3 +87,19 @@ def _spread(
     guessed = np.setdiff1d(surest(result, settings.keep), known)
     kept = np.concatenate([np.tile(known, max(round(_GIVEN_SHARE * len(guessed) / len(known)), 1)), guessed])
     return dataset.pool[kept], result.labels[kept]
+
+
+def _remembered(
+    read: Reader, digests: np.ndarray, given: np.ndarray, classes: int, balanced: bool | None, share: float
+) -> Spread:
+    """`best_spread` for one share, through the cache. A few descriptors stand for the encoders."""
+    arrays = (digests, given, *(part.numpy() for part in read(np.arange(min(len(given), 8)))))
+    key = xxh3_64_hexdigest(ascii([__version__, balanced, share]).encode() + b"".join(a.tobytes() for a in arrays))
+    path = cache_folder("spreads") / f"{key}.npz"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            result = best_spread(read, given, classes, balanced, [share])
+            with replacing(path) as file:
+                np.savez(file, **vars(result))
+    with np.load(path) as stored:
+        return Spread(**{name: values if values.ndim else values.item() for name, values in stored.items()})

@@ -10,14 +10,16 @@ import numpy as np
 
 from maskmatch_cli.data.download import download
 from maskmatch_cli.data.items import Listing, array_entries
+from maskmatch_cli.data.sources.aves import LAYOUT, list_aves
 from maskmatch_cli.data.sources.cifar import list_cifar
 from maskmatch_cli.data.sources.folder import list_folder
+from maskmatch_cli.data.sources.npz import list_npz
 from maskmatch_cli.errors import UserError
 
 
 class Published(NamedTuple):
     local_names: tuple[str, ...]  # looked for in MASKMATCH_DATA, in any case; the first is the publisher's
-    url: str
+    url: str  # empty where the licence allows no download
     checksum: str
 
 
@@ -32,6 +34,17 @@ PUBLISHED = {
         "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
         "md5:eb9058c3a382ffc7106e4002c42a8d85",
     ),
+    "stl10": Published(
+        ("stl10_binary.tar.gz", "stl10_binary"),
+        "https://ai.stanford.edu/~acoates/stl10/stl10_binary.tar.gz",
+        "md5:91f7769df0f17e558f3565bffb0c7dfb",
+    ),
+    "tissuemnist": Published(
+        ("tissuemnist.npz",),
+        "https://zenodo.org/records/10519652/files/tissuemnist.npz",
+        "md5:ebe78ee8b05294063de985d821c1c34b",
+    ),
+    "semi_aves": Published(("semi_aves", "semi_fgvc"), "", ""),
 }
 
 
@@ -39,6 +52,14 @@ def list_benchmark(name: str) -> Listing:
     if name == "digits":
         return _digits()
     path = _locate(PUBLISHED[name])
+    if name == "semi_aves":
+        return list_aves(path)
+    if name == "stl10":
+        from maskmatch_cli.data.sources.stl10 import list_stl10
+
+        return list_stl10(path)
+    if name == "tissuemnist":
+        return Listing([entry for entry in list_npz(path).entries if entry.split != "val"])
     if name == "cifar100" and (path.is_file() or (path / "meta").is_file()):
         return list_cifar(path)
     result = list_folder(path, [])
@@ -69,6 +90,8 @@ def _locate(published: Published) -> Path:
         for name in published.local_names:
             if name.lower() in present:
                 return present[name.lower()]
+    if not published.url:
+        raise UserError(LAYOUT)
     advice = f"Check the connection, or put {published.local_names[0]} in a folder and set MASKMATCH_DATA to it."
     return download(published.url, published.checksum, advice=advice)
 

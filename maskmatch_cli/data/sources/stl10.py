@@ -1,0 +1,46 @@
+"""STL-10 in its publisher's binary format, as the archive or unpacked."""
+
+import tarfile
+import zlib
+from pathlib import Path
+
+from filelock import FileLock
+from torchvision.datasets import STL10
+from xxhash import xxh3_64_hexdigest
+
+from maskmatch_cli.data.items import Listing, array_entries
+from maskmatch_cli.data.sources.tree import file_stamp
+from maskmatch_cli.errors import UserError, first_line
+from maskmatch_cli.files import cache_folder
+
+
+def list_stl10(path: Path) -> Listing:
+    try:
+        folder = _unpacked(path) if path.is_file() else path
+
+        class Reader(STL10):
+            base_folder = folder.name
+
+            def _check_integrity(self) -> bool:
+                return True  # a download is checked once, and not by hashing 3 GB at every start
+
+        result = Listing()
+        for part in ("train", "unlabeled", "test"):
+            data = Reader(folder.parent, part)
+            labels = [data.classes[label] if label >= 0 else None for label in data.labels]
+            split, stamp = "test" if part == "test" else "train", file_stamp(folder / f"{part}_X.bin")
+            result.entries += array_entries(data.data.transpose(0, 2, 3, 1), labels, split, part, stamp)
+            result.class_order = data.classes
+    except (tarfile.TarError, zlib.error, EOFError, FileNotFoundError, ValueError, AttributeError, IndexError) as error:
+        raise UserError(f"{path} is not STL-10's binary set ({first_line(error)}). Download it again.") from None
+    return result
+
+
+def _unpacked(archive: Path) -> Path:
+    root = cache_folder("unpacked", xxh3_64_hexdigest(ascii(file_stamp(archive)).encode()))
+    with FileLock(root / "lock"):
+        if not (root / "whole").exists():
+            with tarfile.open(archive, "r|gz") as file:
+                file.extractall(root, filter="data")
+            (root / "whole").touch()
+    return root / STL10.base_folder

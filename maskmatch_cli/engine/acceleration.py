@@ -1,0 +1,91 @@
+"""Compiled blocks and CUDA graphs, where they are available and pay. Neither changes the mathematics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from maskmatch_cli import ranks
+from maskmatch_cli.console import notice
+from maskmatch_cli.errors import first_line
+from maskmatch_cli.methods.base import Batch
+from maskmatch_cli.models.blocks import RunBlock, run_block
+
+EAGER_STEPS = 3  # before capture: kernels get chosen, blocks compiled and the optimizer's state created
+_STEPS_WORTH_COMPILING = 10_000
+_BLOCK_VARIANTS = 64  # by batch shape, gradient mode and place in the network
+
+
+@dataclass(frozen=True)
+class Acceleration:
+    compiled: bool = False
+    captured: bool = False
+    shortfall: str = ""  # what runs eagerly, and why
+
+    @classmethod
+    def choose(cls, device: torch.device, steps: int) -> "Acceleration":
+        if device.type != "cuda":
+            return cls(shortfall="Running eagerly: graph capture and compilation are used on CUDA only.")
+        obstacle = "they would not pay in so few steps" if steps < _STEPS_WORTH_COMPILING else _compiler_fault(device)
+        reasons = [f"Blocks are not compiled: {obstacle}."] * bool(obstacle)
+        reasons += ["Steps are not captured as a CUDA graph on several ranks."] * (ranks.count() > 1)
+        return cls(not obstacle, ranks.count() == 1, " ".join(reasons))
+
+
+@cache
+def compiled_block(backend: str = "inductor") -> RunBlock:
+    """One block's code serves all blocks of its shape, so little has to be compiled."""
+    config = torch._dynamo.config
+    config.recompile_limit = max(config.recompile_limit, _BLOCK_VARIANTS)
+    config.optimize_ddp = False  # a block is smaller than a gradient bucket
+    return torch.compile(run_block, backend=backend, dynamic=False)
+
+
+def _compiler_fault(device: torch.device) -> str:
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(2, device=device))
+    except Exception as error:  # no Triton, no C compiler, or a GPU too old for them
+        return first_line(error)
+    return ""
+
+
+class CapturedStep:
+    """Runs `step` eagerly a few times, then records it as one CUDA graph and replays that.
+
+    The eager calls are real steps and recording computes nothing, so capture leaves no trace in the run.
+    """
+
+    def __init__(self, step: Callable[[Batch], None], device: torch.device, recover: Callable[[], None]) -> None:
+        self._step, self._device, self._recover = step, device, recover
+        self._stream = torch.cuda.Stream(device)
+        self._calls = 0
+        self._inputs: Batch = {}
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, batch: Batch) -> None:
+        with torch.cuda.device(self._device):
+            if self._calls == EAGER_STEPS:
+                self._capture(batch)
+            self._calls += 1
+            if self.graph is None:  # on the stream that records, as autograd ties each weight to the first it sees
+                self._stream.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(self._stream):
+                    self._step(batch)
+                torch.cuda.current_stream().wait_stream(self._stream)
+            else:
+                torch._foreach_copy_([self._inputs[name] for name in batch], list(batch.values()))
+                self.graph.replay()
+
+    def _capture(self, batch: Batch) -> None:
+        self._inputs = {name: tensor.clone() for name, tensor in batch.items()}
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # The outer context restores the stream even when a failed recording does not.
+            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream):
+                self._step(self._inputs)
+        except RuntimeError as error:  # a timm model that reads from the device, or too little memory
+            notice(f"Running eagerly: the step cannot be captured as a CUDA graph ({first_line(error)}).")
+            self._recover()
+        else:
+            self.graph = graph

@@ -1,0 +1,95 @@
+"""A look at the model between steps, for the log and for reports. Nothing that follows depends on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskmatch_cli import ranks
+from maskmatch_cli.data.dataset import Dataset
+from maskmatch_cli.data.draws import generator
+from maskmatch_cli.data.resize import resize
+from maskmatch_cli.engine.gallery import Seen, choose_gallery
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.engine.inference import Inference, stretch_size
+from maskmatch_cli.engine.learner import Learner
+from maskmatch_cli.engine.scores import error_rate
+from maskmatch_cli.features.reduction import reduce
+
+_SAMPLE_A_CLASS, _LEAST_SAMPLE, _MOST_SAMPLE, _MOST_LABELED = 10, 300, 1000, 500
+_THUMBNAIL, _PICTURES = 64, 8
+_EMBEDDING_WIDTH, _VOTERS = 32, 5
+
+
+class Evaluation:
+    """Calls `pause(images done, images in all)` every few seconds' work. It may end the evaluation by raising."""
+
+    def __init__(
+        self, learner: Learner, dataset: Dataset, hardware: Hardware, pause: Callable[[int, int], None]
+    ) -> None:
+        self.learner, self.dataset, self.hardware, self.pause = learner, dataset, hardware, pause
+        self.inference = Inference(learner.result, hardware)
+        count = min(max(_SAMPLE_A_CLASS * learner.result.classes, _LEAST_SAMPLE), _MOST_SAMPLE)
+        shuffled = generator(0, "sample").permutation(dataset.pool)
+        given = dataset.labels[shuffled] >= 0
+        self.sample = np.union1d(shuffled[:count], shuffled[given][:_MOST_LABELED])
+        self._done, self._total = 0, len(self.sample) + sum(map(len, dataset.held_out.values()))
+
+    def run(self) -> tuple[dict[str, float], dict[str, Any]]:
+        """The errors by split, and the arrays of diagnostics.npz."""
+        catalog, labels = self.dataset.catalog, self.dataset.labels
+        seen = {
+            split: Seen(rows, self._outputs(self.inference.logits, rows).softmax(1).numpy(), labels[rows])
+            for split, rows in reversed(self.dataset.held_out.items())
+        }
+        errors = {f"{split}_error": error_rate(part.probabilities, part.labels) for split, part in seen.items()}
+        scored = seen.get("test") or seen.get("val")
+
+        descriptors = self._outputs(self.inference.descriptors, self.sample).float()
+        with torch.no_grad():
+            logits = self.learner.result.head(descriptors[:, -1].to(self.hardware.device))
+        seen["sample"] = sample = Seen(self.sample, logits.softmax(1).cpu().numpy(), labels[self.sample])
+        arrays: dict[str, Any] = {"classes": catalog.classes}
+        for split, part in seen.items():
+            arrays |= {f"{split}_probabilities": part.probabilities, f"{split}_labels": part.labels}
+            arrays[f"{split}_paths"] = catalog.names(part.rows)
+        if descriptors.isfinite().all():  # or else the loop is about to stop the run
+            arrays |= self._for_people(descriptors, sample, scored)
+        return errors, arrays
+
+    def _for_people(self, descriptors: Tensor, sample: Seen, scored: Seen | None) -> dict[str, Any]:
+        # A model soon learns a wrong label by heart, but the image's neighbours in the earlier layers stay put.
+        vectors = reduce(lambda positions: [descriptors[positions]], len(descriptors), 0.5)
+        voters = (vectors @ vectors.T).fill_diagonal_(-2).topk(min(_VOTERS, len(vectors) - 1)).indices
+        gallery = choose_gallery(sample, scored, sample.probabilities[voters.numpy()].mean(1))
+        rows = gallery.pop("rows")
+        gallery |= {"paths": self.dataset.catalog.names(rows), "pixels": self._tiles(self.dataset.images.take(rows))}
+
+        images = self.dataset.images.take(sample.rows[:: -(-len(sample.rows) // _PICTURES)])
+        made = self.learner.method.pictures(images.to(self.hardware.device) / 255, torch.Generator().manual_seed(0))
+        pictures = {"input": images} | {name: (255 * tensor).round().byte().cpu() for name, tensor in made.items()}
+        return (
+            {"sample_embeddings": vectors[:, :_EMBEDDING_WIDTH].half().numpy()}
+            | {f"gallery_{name}": values for name, values in gallery.items()}
+            | {f"picture_{name}": self._tiles(tensor, 2 * _THUMBNAIL) for name, tensor in pictures.items() if made}
+        )
+
+    def _outputs(self, compute: Callable[[Tensor], Tensor], rows: np.ndarray) -> Tensor:
+        """Each rank computes its own part of every stretch, so that no image counts twice."""
+        images, parts = self.dataset.images, []
+        size = stretch_size(images.preprocessing.image_size, self.hardware) * ranks.count()
+        for start in range(0, len(rows), size):
+            own = np.array_split(rows[start : start + size], ranks.count())[ranks.rank()]
+            parts += [
+                part for part in ranks.from_all(compute(images.take(own)) if len(own) else None) if part is not None
+            ]
+            self._done += len(rows[start : start + size])
+            self.pause(self._done, self._total)
+        return torch.cat(parts)
+
+    def _tiles(self, images: Tensor, largest: int = _THUMBNAIL) -> np.ndarray:
+        """uint8 [N, S, S, 3]"""
+        size = min(images.shape[-1], largest)
+        return resize(images[:, self.dataset.images.preprocessing.rgb], size, size, "bilinear").movedim(1, -1).numpy()

@@ -1,0 +1,31 @@
+"""Running out of memory or disk, told with the setting to change."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from maskmatch_cli import ranks
+from maskmatch_cli.errors import RunFailed, first_line
+from maskmatch_cli.files import is_full_disk
+
+_MEMORY_WORDS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+
+
+@contextmanager
+def explained_exhaustion() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, OSError, RuntimeError) as error:
+        # torch.save hides a failed write behind an error of its own.
+        if is_full_disk(error) or is_full_disk(error.__context__):
+            raise RunFailed(
+                "The disk is full; the last checkpoint is whole. Free some space, and the same command resumes. "
+                "Or put the run folder (--out) or the cache (MASKMATCH_CACHE) on a larger disk."
+            ) from None
+        if isinstance(error, MemoryError) or any(words in str(error) for words in _MEMORY_WORDS):
+            raise RunFailed(
+                "Out of memory; the last checkpoint is whole. Resume where there is more, or train into a new folder "
+                "with a lower train.labeled_batch, train.unlabeled_batch, warm_start.batch or model.image_size."
+            ) from None
+        if ranks.count() > 1 and "gloo" in str(error):
+            raise RunFailed(f"Another rank has ended ({first_line(error)}). Its own message says why.") from None
+        raise

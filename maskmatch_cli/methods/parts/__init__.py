@@ -1,0 +1,1 @@
+"""What methods share: loss terms, thresholds, memories and extra heads."""

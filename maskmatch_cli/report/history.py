@@ -1,0 +1,48 @@
+"""A run's log as curves."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskmatch_cli.runs.folder import Record, RunFolder
+
+_MOST_POINTS = 200
+_LATE_SHARE = 0.2
+
+
+@dataclass
+class History:
+    name: str
+    records: list[Record]
+
+    @property
+    def warm_steps(self) -> int:
+        return max((record["step"] for record in self.records if record["stage"] != "train"), default=0)
+
+    def curve(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+        """Steps, counted through both stages, and values. A long log is averaged down."""
+        records, offset = [record for record in self.records if key in record], self.warm_steps
+        steps = np.array([record["step"] + offset * (record["stage"] == "train") for record in records])
+        values = np.array([record[key] for record in records])
+        if len(steps) <= _MOST_POINTS:
+            return steps, values
+        groups = np.array_split(np.arange(len(steps)), _MOST_POINTS)
+        return steps[[group[-1] for group in groups]], np.array([values[group].mean(0) for group in groups])
+
+    def method_only(self) -> "History":
+        return History(self.name, [record for record in self.records if record["stage"] == "train"])
+
+    def late(self, key: str) -> np.ndarray | None:
+        """The mean over the last fifth of the method's steps so far."""
+        records = [record for record in self.method_only().records if key in record]
+        values = [record[key] for record in records if record["step"] > (1 - _LATE_SHARE) * records[-1]["step"]]
+        return np.mean(values, 0) if values else None
+
+
+def histories(folders: Sequence[RunFolder]) -> list[History]:
+    """Named by the part of their paths that differs, so that a report passed on tells nothing of the machine."""
+    paths = [folder.path.resolve() for folder in folders]
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [History(os.path.relpath(path, shared), RunFolder(path).read_metrics()) for path in paths]

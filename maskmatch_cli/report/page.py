@@ -1,0 +1,112 @@
+"""One HTML page that opens offline: no script, and every picture inside it."""
+
+import base64
+import io
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from maskmatch_cli.console import duration
+from maskmatch_cli.engine.scores import confusion_counts
+from maskmatch_cli.files import replacing
+from maskmatch_cli.recipe.fields import settled
+from maskmatch_cli.recipe.loading import load_recipe
+from maskmatch_cli.report import charts
+from maskmatch_cli.report.history import History, histories
+from maskmatch_cli.report.output import MARK
+from maskmatch_cli.report.overview import overview
+from maskmatch_cli.report.plots import Chart, comparison_charts, render
+from maskmatch_cli.report.verdict import class_warnings, result_sentences, scored
+from maskmatch_cli.runs.folder import RunFolder
+
+_CONFUSIONS_LISTED = 10
+
+
+def write_page(folders: Sequence[RunFolder], path: Path) -> None:
+    logs = histories(folders)
+    templates = Environment(
+        loader=PackageLoader("maskmatch_cli.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("page.html").render(
+        mark=MARK,
+        runs=[_run(folder, history) for folder, history in zip(folders, logs, strict=True)],
+        charts=_drawn(comparison_charts(logs)),
+    )
+    with replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _run(folder: RunFolder, history: History) -> dict[str, Any]:
+    run, recipe, arrays = overview(folder, False), load_recipe(folder.recipe), folder.read_diagnostics()
+    predicted, accepted = history.late("class_predicted"), history.late("class_accepted")
+    numbered = [f"class {c + 1}" for c in range(0 if predicted is None else len(predicted))]
+    classes = arrays["classes"].tolist() if "classes" in arrays else numbered
+    panels: dict[str, Chart] = {"Losses": partial(charts.losses, run=history)} if history.records else {}
+    if np.any(history.late("class_threshold")):
+        panels["Thresholds"] = partial(charts.thresholds, run=history, classes=classes)
+    if predicted is not None and accepted is not None:
+        panels["Utilization by class"] = partial(
+            charts.class_utilization, predicted=predicted, accepted=accepted, classes=classes
+        )
+    confusions = []
+    if held_out := scored(arrays):
+        counts = confusion_counts(*held_out)
+        panels["Confusion"] = partial(charts.confusion, counts=counts, classes=classes)
+        panels["Calibration"] = partial(charts.reliability, probabilities=held_out[0], labels=held_out[1])
+        wrong = counts * (1 - np.eye(len(classes), dtype=int))
+        worst = zip(
+            *np.unravel_index(np.argsort(-wrong, None, "stable")[:_CONFUSIONS_LISTED], wrong.shape), strict=True
+        )
+        confusions = [(classes[a], classes[p], wrong[a, p], counts[a].sum()) for a, p in worst if wrong[a, p]]
+    if len(arrays.get("sample_embeddings", ())) > 4:
+        guesses, given = arrays["sample_probabilities"].argmax(1), arrays["sample_labels"]
+        panels["Embedding map"] = lambda axes: charts.embedding_map(
+            axes, arrays["sample_embeddings"], guesses, given, classes
+        )
+    return run | {
+        "name": history.name,
+        "about": f"{run['method']} on {recipe.model.name} at {recipe.model.image_size} px, "
+        f"{recipe.train.steps:,} steps{' after a warm start' * recipe.warm_started}, {duration(run['seconds'])}",
+        "sentences": result_sentences(run, arrays),
+        "warnings": class_warnings(history, arrays, classes, settled(recipe.train.unlabeled_batch))
+        if classes
+        else None,
+        "charts": _drawn(panels),
+        "classes": classes,
+        "confusions": confusions,
+        "thumbnails": _thumbnails(arrays, classes),
+        "pictures": {
+            key[8:]: [_jpeg(tile) for tile in tiles] for key, tiles in arrays.items() if key.startswith("picture_")
+        },
+    }
+
+
+def _thumbnails(arrays: dict[str, np.ndarray], classes: list[str]) -> dict[Any, list[dict[str, Any]]]:
+    """By kind, and for a class's examples by kind and class."""
+    groups: dict[Any, list[dict[str, Any]]] = {}
+    columns = (
+        arrays.get(f"gallery_{key}", ()) for key in ("kinds", "pixels", "paths", "predicted", "labels", "confidence")
+    )
+    for kind, pixels, path, guess, label, confidence in zip(*columns, strict=True):
+        entry = {"uri": _jpeg(pixels), "path": str(path), "guess": classes[guess], "confidence": f"{confidence:.0%}"}
+        entry["label"] = classes[label] if label >= 0 else None
+        groups.setdefault((str(kind), classes[guess]) if kind.endswith("surest") else str(kind), []).append(entry)
+    return groups
+
+
+def _drawn(panels: dict[str, Chart]) -> dict[str, str]:
+    return {name: _uri("svg+xml", render([draw], "svg")) for name, draw in panels.items()}
+
+
+def _jpeg(pixels: np.ndarray) -> str:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    return _uri("jpeg", file.getvalue())
+
+
+def _uri(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,33 @@
+"""A trained run's probabilities for the pool, which a student then learns."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from maskmatch_cli.data.dataset import Dataset
+from maskmatch_cli.data.images import Images
+from maskmatch_cli.data.store import open_store
+from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.errors import UserError
+from maskmatch_cli.recipe.methods import DistillSettings
+from maskmatch_cli.workflows.embeddings import Embeddings
+from maskmatch_cli.workflows.predict import Model, open_checkpoint
+
+
+def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardware) -> np.ndarray:
+    """[pool, C]. A labelled image keeps its label."""
+    teacher, catalog = Model(open_checkpoint(Path(settings.teacher)), hardware), dataset.catalog
+    if settings.teacher_hash not in ("auto", found := teacher.checkpoint.weights_hash()):
+        raise UserError(f"method.teacher: {settings.teacher} has other weights now. Set method.teacher_hash=auto.")
+    settings.teacher_hash = found
+    p = teacher.preprocessing
+    if teacher.classes != catalog.classes or p.file_bands != dataset.images.preprocessing.file_bands:
+        raise UserError(f"method.teacher: {settings.teacher} has other classes or bands. Name the data it learnt from.")
+    images = Images(open_store(catalog.source, [entry.item for entry in catalog.entries], p.decoding), p)
+    features = Embeddings(teacher.classifier, images, dataset.pool, hardware).features()
+    with torch.no_grad():
+        probabilities = teacher.classifier.head(features.to(hardware.device)).softmax(1).cpu().numpy()
+    given = dataset.labels[dataset.pool]
+    probabilities[given >= 0] = np.eye(len(catalog.classes))[given[given >= 0]]
+    return probabilities
