@@ -20,11 +20,13 @@ class Measured(NamedTuple):
     megabytes: float  # the peak, apart from memory-mapped files
 
 
+def settings(overrides: dict) -> list[str]:
+    return [word for key, value in overrides.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+
+
 def maskmatch(*arguments, overrides=None, cache=None, log=subprocess.DEVNULL) -> Measured:
     """Runs one command with `--json` in a new process. `cache` replaces the usual cache folder."""
-    command = [sys.executable, "-m", "maskmatch_cli", *map(str, arguments), "--json"]
-    for key, value in (overrides or {}).items():
-        command += ["--set", f"{key}={json.dumps(value)}"]
+    command = [sys.executable, "-m", "maskmatch_cli", *map(str, arguments), "--json", *settings(overrides or {})]
     environment = os.environ | ({"MASKMATCH_CACHE": str(cache)} if cache else {})
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log)

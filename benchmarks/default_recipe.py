@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 from maskmatch_cli.data.catalog import build_catalog
 from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.engine.scores import calibration
 from maskmatch_cli.models.build import pretrained_classifier
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.workflows.embeddings import Embeddings
@@ -56,18 +57,24 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("cuts", nargs="+", metavar="NAME[=PATH]")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--keep", metavar="FOLDER", help="where to leave the runs")
     arguments = parser.parse_args()
     for name, _, source in (text.partition("=") for text in arguments.cuts):
         with tempfile.TemporaryDirectory() as scratch:
             data = cut(name, source, Path(scratch, "data"))
             for seed in arguments.seeds:
                 run, overrides = (
-                    Path(scratch, str(seed)),
+                    Path(arguments.keep or scratch, f"{name}{seed}"),
                     {"seed": seed, "data.labels_per_class": LABELS_PER_CLASS[name]},
                 )
-                summary, seconds, _ = maskmatch("train", data, "--out", run, overrides=overrides)
+                summary, seconds, _ = maskmatch(
+                    "train", data, "--out", run, overrides=overrides, cache=f"{scratch}/{seed}"
+                )
+                scores = np.load(run / "diagnostics.npz")
+                off, _ = calibration(scores["test_probabilities"], scores["test_labels"])
                 probe = probe_error(run / "recipe.toml")
                 print(
-                    f"{name}, seed {seed}: {summary['test_error']:.2f}% in {seconds:.0f} s; probe {probe:.2f}%",
+                    f"{name}, seed {seed}: {summary['test_error']:.2f}% in {seconds:.0f} s; probe {probe:.2f}%; "
+                    f"calibration error {off:.1f}",
                     flush=True,
                 )

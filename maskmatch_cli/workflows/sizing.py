@@ -16,7 +16,7 @@ from maskmatch_cli.recipe.schema import EncoderSettings, Recipe
 _USUAL, _LARGEST = 112, 224
 _ENLARGEMENT = 1.75  # pretrained models see small images better when enlarged
 # What a stage may spend, in images of 112 px through one forward pass, on hardware of speed 1.
-_EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 24_000, 18_000
+_EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 30_000, 18_000
 _STUDENT_BUDGET = 50_000  # in training images of 112 px, which cost a small CNN about as much as that pass
 
 
