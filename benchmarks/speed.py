@@ -72,7 +72,7 @@ def training(data, size, batch, device, precision, method, warm, steps):
     result["accepted"] = learner.tally.take_means()["accepted"]
     with torch.compiler.set_stance("force_eager"), FlopCounterMode(display=False) as counter, hardware.autocast():
         stage.method(prepared[0]).loss.backward()
-    eager = acceleration.shortfall or ("" if getattr(learner.run, "graph", None) else "The step was not captured.")
+    eager = acceleration.shortfall or ("" if getattr(learner.replay, "graph", None) else "The step was not captured.")
     return result | {"flop": counter.get_total_flops(), "eager": eager}
 
 

@@ -25,7 +25,7 @@ def launched() -> bool:
 
 
 def join(device: torch.device) -> None:
-    if launched() and not dist.is_initialized():
+    if not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)

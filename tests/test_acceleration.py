@@ -18,14 +18,14 @@ def test_a_recorded_step_can_be_replayed(name):
     eager, replayed = (learner_of(method_of(name, "vit_speck", drop_path=0.3).float()) for _ in range(2))
 
     def record(batch):
-        replayed.run = make_fx(lambda batch: replayed.update(batch), _allow_non_fake_inputs=True)(batch)
+        replayed.replay = make_fx(lambda batch: replayed.update(batch), _allow_non_fake_inputs=True)(batch)
 
     for step in range(5):
         batch = random_batch(eager.method, step, torch.float32, step / 10)
-        replayed.run = record if step == 1 else replayed.run
+        replayed.replay = record if step == 1 else replayed.replay
         eager.step(batch, step), replayed.step(batch, step)
         assert_close(replayed.tally.take_means(), eager.tally.take_means())
-    assert isinstance(replayed.run, torch.fx.GraphModule)
+    assert isinstance(replayed.replay, torch.fx.GraphModule)
     assert_close(replayed.method.state_dict(), eager.method.state_dict())
     assert_close(replayed.result.state_dict(), eager.result.state_dict())
 

@@ -32,7 +32,7 @@ def test_the_fast_path_follows_the_eager_one(name, compiled):
         batch = {key: t.cuda() for key, t in random_batch(eager.method, step, torch.float32, step / 10).items()}
         eager.step(batch, step), fast.step(batch, step)
         assert fast.tally.take_means()["loss"] == pytest.approx(eager.tally.take_means()["loss"], abs=1e-3)
-    assert fast.run.graph is not None
+    assert fast.replay.graph is not None
     # Adam's first moment is a running mean of the gradients.
     moments = ([learner.optimizer.state[p]["exp_avg"] for p in learner.parameters] for learner in (fast, eager))
     assert_close(*moments, rtol=1e-2, atol=1e-4)

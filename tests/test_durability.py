@@ -12,11 +12,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same_run, at_step, metrics, photo_folder, sets
+from helpers import TINY, TRAINABLE, assert_same_run, at_step, metrics, photo_folder, sets, weights
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
+import maskmatch_cli
 from maskmatch_cli.data import store
 from maskmatch_cli.engine import loop
 from maskmatch_cli.engine.inference import Inference
+from maskmatch_cli.report.overview import overview
+from maskmatch_cli.runs.folder import RunFolder
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 LONG = sets({"train.steps": 40, "train.checkpoint_every": 7, "train.log_every": 1, "train.eval_every": 15})
@@ -175,3 +180,42 @@ def test_a_spoilt_checkpoint_is_named_as_such(cli, trained, change, message):
     if not change:
         os.truncate("ckpt.pt", 5000)
     assert message in cli("predict", "ckpt.pt", trained.photos, code=2).err
+
+
+EXTREMES = {
+    "method.name": TRAINABLE,
+    "model.image_size": [8, 12, 15],
+    "model.patch_size": [2, 8, 16, None],
+    "model.crop": [0.5, 0.9, 1],
+    "model.drop_path": [0.99],
+    "model.mean": [[0.5], [1e30, 0, 0]],
+    "data.validation": [0.01, 0.5],
+    "data.labels_per_class": [1, 99],
+    "data.bands": [[1], [3, 1], [4]],
+    "augment.shift": [0, 0.5],
+    "augment.resized_crop": [True],
+    "augment.ops_per_image": [0, 16],
+    "augment.cutout": [0, 1],
+    "optimizer.warmup": [0, 0.99],
+    "optimizer.ema": [0],
+    "train.steps": [1],
+    "train.labeled_batch": [1, 40],
+    "train.unlabeled_batch": [1, 40],
+    "warm_start.keep": [1e-9],
+    "warm_start.enabled": [False],
+}
+CHOICES = st.sampled_from([(key, value) for key, values in EXTREMES.items() for value in values])
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(CHOICES, min_size=2, max_size=6).map(dict))
+def test_any_extreme_recipe_trains_or_is_refused(overrides):
+    root = Path("p") if Path("p").exists() else photo_folder(Path("p"), unlabeled=2, test=1)
+    small = TINY | {"model.name": "vit_speck", "train.steps": 3, "warm_start.steps": 1}
+    try:
+        run = maskmatch_cli.train(root, overrides=small | overrides)
+    except (maskmatch_cli.UserError, maskmatch_cli.RunFailed) as error:
+        assert str(error).endswith(".")
+    else:
+        assert all(tensor.isfinite().all() for tensor in weights(run.folder).values())
+        assert overview(RunFolder(run.folder), with_utilization=True)["finished"]

@@ -1,5 +1,7 @@
 """Compiled blocks and CUDA graphs, where they are available and pay. Neither changes the mathematics."""
 
+import gc
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +17,9 @@ from maskmatch_cli.models.blocks import RunBlock, run_block
 EAGER_STEPS = 3  # before capture: kernels get chosen, blocks compiled and the optimizer's state created
 _STEPS_WORTH_COMPILING = 10_000
 _BLOCK_VARIANTS = 64  # by batch shape, gradient mode and place in the network
+
+# The first steps are eager on purpose.
+warnings.filterwarnings("ignore", message="This instance was constructed with capturable=True")
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ class CapturedStep:
 
     def _capture(self, batch: Batch) -> None:
         self._inputs = {name: tensor.clone() for name, tensor in batch.items()}
+        gc.collect()  # an earlier stage's graph must not be freed during the recording
         graph = torch.cuda.CUDAGraph()
         try:
             # The outer context restores the stream even when a failed recording does not.

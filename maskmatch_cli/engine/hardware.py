@@ -1,6 +1,5 @@
 """The device and the precision to compute in."""
 
-import os
 import platform
 from dataclasses import dataclass
 from typing import Any
@@ -28,8 +27,6 @@ class Hardware:
         found += [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["cuda"] * torch.cuda.is_available()
         if device == "auto":
             device = "cuda" if "cuda" in found else "mps" if "mps" in found else "cpu"
-        if ranks.launched() and device != "cpu":
-            device = f"cuda:{os.environ['LOCAL_RANK']}" if device.startswith("cuda") else "cpu"
         if device not in found:
             raise UserError(
                 f"The device is set to {device}, which this machine lacks. Choose from: auto, {', '.join(found)}."

@@ -36,9 +36,9 @@ class Learner:
         method.follow(self.result)
         self.tally = Tally()
         self._forward: nn.Module = DistributedDataParallel(method) if ranks.count() > 1 else method
-        self.run: Callable[[Batch], None] = self.update
+        self.replay: Callable[[Batch], None] | None = None
         if acceleration.captured:
-            self.run = CapturedStep(self.update, hardware.device, self._abandon_step)
+            self.replay = CapturedStep(self.update, hardware.device, self._abandon_step)
 
     @property
     def result(self) -> Classifier:
@@ -47,7 +47,7 @@ class Learner:
 
     def step(self, batch: Batch, step: int) -> None:
         self.optimizer.scale_rates(lr_factor(step, self.steps, self.settings))
-        self.run(batch)
+        (self.replay or self.update)(batch)
 
     def update(self, batch: Batch) -> None:
         """All of a step's work on the device. What differs between steps arrives as tensors, so it can be replayed."""

@@ -1,6 +1,7 @@
 """Start a run, or resume it, and take it to its end."""
 
 import json
+import os
 import platform
 import time
 from collections.abc import Mapping
@@ -51,7 +52,10 @@ def train_recipe(requested: Recipe, name: str, out: str | Path | None) -> Run:
         require_tensorboard()
     with explained_exhaustion():
         hardware = Hardware.choose(requested.train.device, requested.train.precision)
-        ranks.join(hardware.device)
+        if ranks.launched():
+            own = f"cuda:{os.environ['LOCAL_RANK']}" if hardware.device.type == "cuda" else "cpu"
+            hardware = Hardware.choose(own, requested.train.precision)
+            ranks.join(hardware.device)
         if not ranks.leads():
             _follow(requested, hardware)
         run = ranks.from_leader(_lead(requested, name, out, hardware) if ranks.leads() else None)
