@@ -4,6 +4,7 @@ python benchmarks/default_recipe.py flowers=FLOWER_PHOTOS longtail=EUROSAT_RGB d
 """
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -61,15 +62,14 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for name, _, source in (text.partition("=") for text in arguments.cuts):
         with tempfile.TemporaryDirectory() as scratch:
+            os.environ["MASKMATCH_CACHE"] = f"{scratch}/cache"  # empty for the first seed
             data = cut(name, source, Path(scratch, "data"))
             for seed in arguments.seeds:
                 run, overrides = (
                     Path(arguments.keep or scratch, f"{name}{seed}"),
                     {"seed": seed, "data.labels_per_class": LABELS_PER_CLASS[name]},
                 )
-                summary, seconds, _ = maskmatch(
-                    "train", data, "--out", run, overrides=overrides, cache=f"{scratch}/{seed}"
-                )
+                summary, seconds, _ = maskmatch("train", data, "--out", run, overrides=overrides)
                 scores = np.load(run / "diagnostics.npz")
                 off, _ = calibration(scores["test_probabilities"], scores["test_labels"])
                 probe = probe_error(run / "recipe.toml")

@@ -89,7 +89,7 @@ def test_a_signal_during_ingest_keeps_what_was_decoded(cli, monkeypatch):
     ("call", "number", "message"), [("descriptors", 2, "Stopped."), ("logits", 1, "step 4 of warm")]
 )
 def test_a_signal_while_embedding_or_evaluating(cli, monkeypatch, call, number, message):
-    root = photo_folder(Path("p"), unlabeled=20, test=2)
+    root = photo_folder(Path("p"), unlabeled=45, test=2)
     signal_at_call(monkeypatch, Inference, call, number)
     assert message in cli("train", root, "--out", "parts", *sets({"train.log_every": 3}), code=138).err
     cli("train", root, "--out", "parts", *sets({"train.log_every": 3}))

@@ -1,5 +1,7 @@
 """The `maskmatch` command. Each module imports what is heavy inside its command, so that help is instant."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -38,6 +40,10 @@ def _options(
 
 
 def main() -> None:
+    # Importing torch creates a million objects that live to the end. Searching them for cycles, during the
+    # import and again at exit, would cost every command over a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that its encoding lacks must not end the command
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -19,7 +19,7 @@ from maskmatch_cli.engine.scores import error_rate
 from maskmatch_cli.features.reduction import reduce
 
 _SAMPLE_A_CLASS, _LEAST_SAMPLE, _MOST_SAMPLE, _MOST_LABELED = 10, 300, 1000, 500
-_THUMBNAIL, _PICTURES = 64, 8
+_SMALL_TILE, _LARGE_TILE, _MOST_LARGE_TILES, _PICTURES = 64, 112, 200, 8
 _EMBEDDING_WIDTH, _VOTERS = 32, 5
 
 
@@ -65,7 +65,11 @@ class Evaluation:
         voters = (vectors @ vectors.T).fill_diagonal_(-2).topk(min(_VOTERS, len(vectors) - 1)).indices
         gallery = choose_gallery(sample, scored, sample.probabilities[voters.numpy()].mean(1))
         rows = gallery.pop("rows")
-        gallery |= {"paths": self.dataset.catalog.names(rows), "pixels": self._tiles(self.dataset.images.take(rows))}
+        size = _LARGE_TILE if len(rows) <= _MOST_LARGE_TILES else _SMALL_TILE
+        gallery |= {
+            "paths": self.dataset.catalog.names(rows),
+            "pixels": self._tiles(self.dataset.images.take(rows), size),
+        }
 
         images = self.dataset.images.take(sample.rows[:: -(-len(sample.rows) // _PICTURES)])
         made = self.learner.method.pictures(images.to(self.hardware.device) / 255, torch.Generator().manual_seed(0))
@@ -73,7 +77,7 @@ class Evaluation:
         return (
             {"sample_embeddings": vectors[:, :_EMBEDDING_WIDTH].half().numpy()}
             | {f"gallery_{name}": values for name, values in gallery.items()}
-            | {f"picture_{name}": self._tiles(tensor, 2 * _THUMBNAIL) for name, tensor in pictures.items() if made}
+            | {f"picture_{name}": self._tiles(tensor, _LARGE_TILE) for name, tensor in pictures.items() if made}
         )
 
     def _outputs(self, compute: Callable[[Tensor], Tensor], rows: np.ndarray) -> Tensor:
@@ -89,7 +93,7 @@ class Evaluation:
             self.pause(self._done, self._total)
         return torch.cat(parts)
 
-    def _tiles(self, images: Tensor, largest: int = _THUMBNAIL) -> np.ndarray:
+    def _tiles(self, images: Tensor, largest: int) -> np.ndarray:
         """uint8 [N, S, S, 3]"""
         size = min(images.shape[-1], largest)
         return resize(images[:, self.dataset.images.preprocessing.rgb], size, size, "bilinear").movedim(1, -1).numpy()

@@ -19,7 +19,7 @@ _BATCHES_A_STRETCH = 16
 
 def batch_size(image_size: int, hardware: Hardware) -> int:
     pixels = _PIXELS_A_BATCH.get(hardware.device.type, _PIXELS_A_BATCH["other"])
-    return max(pixels // max(image_size, 112) ** 2, 1)
+    return max(pixels // max(image_size, 64) ** 2, 1)
 
 
 def stretch_size(image_size: int, hardware: Hardware) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from maskmatch_cli.console import printable
 from maskmatch_cli.engine.scores import calibration
@@ -25,11 +25,11 @@ def losses(axes: Axes, run: History) -> None:
     keys = dict.fromkeys(key for record in run.records for key in record if key.startswith("loss_"))
     lines = {}
     for key in keys:
-        steps, values = run.curve(key)
-        if (values != 0).any():
-            lines[key[5:] + " (negated)" * bool(values.sum() < 0)] = _line(
-                axes, steps[values != 0], abs(values[values != 0])
-            )
+        steps, values = History(run.name, [record for record in run.records if record.get(key)]).curve(
+            key, run.warm_steps
+        )
+        if len(steps):
+            lines[key[5:] + " (negated)" * bool(values.sum() < 0)] = _line(axes, steps, abs(values))
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
@@ -47,7 +47,7 @@ def errors(axes: Axes, runs: Sequence[History]) -> None:
             if len((curve := run.curve(f"{split}_error"))[0]):
                 lines[f"{run.name}, {split}"] = _line(axes, *curve, color=f"C{number}", linestyle=style)
     axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
-    axes.yaxis.set_major_formatter(PercentFormatter())
+    axes.yaxis.set_major_formatter(_percent(100))
     _over_steps(axes, "Error", lines, runs)
 
 
@@ -61,7 +61,7 @@ def utilization(axes: Axes, runs: Sequence[History]) -> None:
         if differs:
             lines[f"{run.name}, theoretical"] = _line(axes, steps, counted, color=f"C{number}", linestyle="--")
     axes.set_ylim(0, max(axes.get_ylim()[1], 1.05))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(_percent(1))
     _over_steps(axes, "Utilization of unlabelled images", lines)
 
 
@@ -69,7 +69,7 @@ def pseudo_label_accuracy(axes: Axes, runs: Sequence[History]) -> None:
     curves = {(n, run.name): run.method_only().curve("pseudo_label_accuracy") for n, run in enumerate(runs)}
     lines = {name: _line(axes, *curve, color=f"C{n}") for (n, name), curve in curves.items() if len(curve[0])}
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(_percent(1))
     _over_steps(axes, "Accepted pseudo-labels that are right", lines)
 
 
@@ -96,7 +96,7 @@ def class_utilization(axes: Axes, predicted: np.ndarray, accepted: np.ndarray, c
     even = axes.axvline(1 / len(classes), color="0.3", linestyle=":")
     axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(_percent(1))
     _finish(axes, title, dict(zip(("predicted", "accepted", "equal shares"), [*bars, even], strict=True)), columns=3)
 
 
@@ -119,7 +119,7 @@ def reliability(axes: Axes, probabilities: np.ndarray, labels: np.ndarray) -> No
     dots = axes.scatter(confidence, accuracy, 12 + 250 * counts / counts.max(), alpha=0.7, linewidths=0, clip_on=False)
     axes.set(xlabel="Confidence", ylabel="Right", xlim=(0, 1.03), ylim=(0, 1.03))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(_percent(1))
     _finish(axes, f"Calibration: {error:.1f} points off", {"images; larger is more": dots, "ideal": ideal})
 
 
@@ -154,6 +154,10 @@ def variants(axes: Axes, rows: list[dict[str, Any]], key: str) -> None:
     axes.set_xticks(range(len(rows)), [short(row["variant"]) for row in rows], rotation=45, ha="right")
     axes.set_ylabel("Final error, %" if key == "error" else "Relative time of a step")
     _finish(axes, short(rows[0]["recipe"], 40), legend)
+
+
+def _percent(whole: float) -> FuncFormatter:
+    return FuncFormatter(lambda value, _: f"{100 * value / whole:.4g}%")
 
 
 def _line(axes: Axes, steps: np.ndarray, values: np.ndarray, **style: Any) -> Any:

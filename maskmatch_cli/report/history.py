@@ -8,7 +8,7 @@ import numpy as np
 
 from maskmatch_cli.runs.folder import Record, RunFolder
 
-_MOST_POINTS = 200
+_FEW_POINTS, _MOST_POINTS, _STEPS_A_POINT = 12, 200, 10
 _LATE_SHARE = 0.2
 
 
@@ -21,14 +21,15 @@ class History:
     def warm_steps(self) -> int:
         return max((record["step"] for record in self.records if record["stage"] != "train"), default=0)
 
-    def curve(self, key: str) -> tuple[np.ndarray, np.ndarray]:
-        """Steps, counted through both stages, and values. A long log is averaged down."""
-        records, offset = [record for record in self.records if key in record], self.warm_steps
+    def curve(self, key: str, offset: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Steps, counted through both stages, and values. Neighbouring lines are averaged, as single steps are noise."""
+        records, offset = [record for record in self.records if key in record], offset or self.warm_steps
         steps = np.array([record["step"] + offset * (record["stage"] == "train") for record in records])
         values = np.array([record[key] for record in records])
-        if len(steps) <= _MOST_POINTS:
+        if len(steps) <= _FEW_POINTS or key.endswith("_error"):
             return steps, values
-        groups = np.array_split(np.arange(len(steps)), _MOST_POINTS)
+        points = min(max((steps[-1] - steps[0]) // _STEPS_A_POINT, _FEW_POINTS), _MOST_POINTS, len(steps))
+        groups = np.array_split(np.arange(len(steps)), points)
         return steps[[group[-1] for group in groups]], np.array([values[group].mean(0) for group in groups])
 
     def method_only(self) -> "History":

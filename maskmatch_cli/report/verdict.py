@@ -27,8 +27,7 @@ def result_sentences(run: dict[str, Any], arrays: dict[str, np.ndarray]) -> list
         gap = probabilities.max(1).mean() - (1 - wrong / len(labels))
         sentences += [
             f"The model gets {wrong:,} of {len(labels):,} {split} images wrong: {wrong / len(labels):.2%} error.",
-            f"Its confidence is {calibration(*held_out)[0]:.1f} points from its accuracy, "
-            f"and on the whole too {'high' if gap > 0 else 'low'}.",
+            f"Its confidence is {calibration(*held_out)[0]:.1f} points off, mostly too {'high' if gap > 0 else 'low'}.",
         ]
     elif run["finished"]:
         sentences.append("There is no test set, so the error is unknown. Judge by the pictures, or label a test set.")

@@ -46,9 +46,10 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> Recipe:
     steps = settled(train.steps)
     _fill(train, log_every=min(max(steps // 50, 1), 256), eval_every=max(steps // 2, 250))
     # Running averages remember about a tenth of the run, and at most 1,000 steps as in the paper.
-    memory = round(1 - 1 / min(max(steps / 10, 2), 1000), 6)
-    _fill(recipe.method, momentum=memory, ema=memory)
-    _fill(recipe.optimizer, ema=memory)
+    _fill(recipe.method, momentum=_decay(max(steps / 10, 2)))
+    # The weights' average remembers 30 at least, or a short run would keep the noise of its last small batches.
+    for table in (recipe.method, recipe.optimizer):
+        _fill(table, ema=_decay(max(steps / 10, min(steps, 30), 2)))
     return recipe
 
 
@@ -84,6 +85,10 @@ def _typical_side(catalog: Catalog, rows: np.ndarray) -> float:
 
 def _steps(affordable: float, useful: float) -> int:
     return max(round(min(affordable, useful) / 10) * 10, 20)
+
+
+def _decay(remembered: float) -> float:
+    return round(1 - 1 / min(remembered, 1000), 6)
 
 
 def _fill(table: Table, **values: Any) -> None:

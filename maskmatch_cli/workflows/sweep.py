@@ -1,5 +1,6 @@
 """Many runs from one file, ending in a table."""
 
+import gc
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,6 +43,7 @@ def run_sweep(sweep: Sweep, out: Path, shard: tuple[int, int] | None) -> dict[st
         if cause := _train(recipe, out / folder):
             notice(f"Failed: {cause}", style="red")
             failed[folder] = cause
+        gc.collect()  # so that no run's model is still in memory during the next
 
     with FileLock(out / ".lock"):  # shards may end together
         finished = {
