@@ -22,7 +22,7 @@ class History:
         return max((record["step"] for record in self.records if record["stage"] != "train"), default=0)
 
     def curve(self, key: str, offset: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Steps, counted through both stages, and values. Neighbouring lines are averaged, as single steps are noise."""
+        """Steps, counted through both stages, and values. Nearby lines are averaged, as single steps are noise."""
         records, offset = [record for record in self.records if key in record], offset or self.warm_steps
         steps = np.array([record["step"] + offset * (record["stage"] == "train") for record in records])
         values = np.array([record[key] for record in records])
