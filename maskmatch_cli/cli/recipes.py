@@ -14,7 +14,7 @@ Name = Annotated[str, typer.Argument(help="A bundled recipe's name.")]
 
 @app.callback(invoke_without_command=True)
 def recipes(context: typer.Context, as_json: JsonOption = False) -> None:
-    """List, show and copy the bundled recipes."""
+    """List, show and copy the bundled recipes and sweeps."""
     if context.invoked_subcommand is None:
         list_recipes(as_json)
 
@@ -24,7 +24,9 @@ def list_recipes(as_json: JsonOption = False) -> None:
     """List the bundled recipes."""
     about = {name: _text(name).partition("\n")[0].lstrip("# ") for name in bundled_recipes()}
     if as_json:
-        return print_json([{"name": name, "description": line} for name, line in about.items()])
+        return print_json(
+            [{"name": name, "description": line, "sweep": name.startswith("sweeps/")} for name, line in about.items()]
+        )
     for name, line in about.items():
         show(f"{name:{max(map(len, about))}}  {line}")
 

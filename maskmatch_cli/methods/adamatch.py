@@ -6,10 +6,7 @@ from torch import Tensor
 
 from maskmatch_cli.methods.base import Batch, Method, Outcome, total
 from maskmatch_cli.methods.parts.alignment import RunningAlignment
-from maskmatch_cli.methods.parts.terms import (
-    pseudo_label_loss,
-    usage,
-)
+from maskmatch_cli.methods.parts.terms import pseudo_label_loss, usage
 from maskmatch_cli.recipe.fields import settled
 from maskmatch_cli.recipe.methods import AdaMatchSettings
 

@@ -8,12 +8,7 @@ from maskmatch_cli.methods.base import STRONG, Batch, Method, Outcome, total
 from maskmatch_cli.methods.parts.alignment import WindowAlignment
 from maskmatch_cli.methods.parts.heads import Head
 from maskmatch_cli.methods.parts.memory import Queue
-from maskmatch_cli.methods.parts.terms import (
-    one_hot,
-    product,
-    pseudo_label_loss,
-    usage,
-)
+from maskmatch_cli.methods.parts.terms import one_hot, product, pseudo_label_loss, usage
 from maskmatch_cli.recipe.methods import CoMatchSettings
 
 

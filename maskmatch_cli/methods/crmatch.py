@@ -6,10 +6,7 @@ import torch.nn.functional as F
 from maskmatch_cli.augment.weak import quarter_turns
 from maskmatch_cli.methods.base import Batch, Method, Outcome, View, total
 from maskmatch_cli.methods.parts.heads import Head
-from maskmatch_cli.methods.parts.terms import (
-    pseudo_label_loss,
-    usage,
-)
+from maskmatch_cli.methods.parts.terms import pseudo_label_loss, usage
 from maskmatch_cli.recipe.methods import CRMatchSettings
 
 

@@ -4,10 +4,7 @@ import torch
 from torch import Tensor
 
 from maskmatch_cli.methods.base import Batch, Method, Outcome
-from maskmatch_cli.methods.parts.terms import (
-    one_hot,
-    sharpen,
-)
+from maskmatch_cli.methods.parts.terms import one_hot, sharpen
 from maskmatch_cli.recipe.methods import DashSettings
 
 

@@ -5,11 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskmatch_cli.methods.base import Batch, Method, Outcome, total
-from maskmatch_cli.methods.parts.terms import (
-    one_hot,
-    pseudo_label_loss,
-    usage,
-)
+from maskmatch_cli.methods.parts.terms import one_hot, pseudo_label_loss, usage
 from maskmatch_cli.methods.parts.thresholds import AdaptiveThresholds
 from maskmatch_cli.recipe.fields import settled
 from maskmatch_cli.recipe.methods import FreeMatchSettings

@@ -7,12 +7,7 @@ from torch import Tensor
 from maskmatch_cli.augment.mixup import mixup, partners
 from maskmatch_cli.methods.base import LABELED, WEAK, Batch, Method, Outcome, total
 from maskmatch_cli.methods.parts.reconstruction import Reconstruction
-from maskmatch_cli.methods.parts.terms import (
-    masked_cross_entropy,
-    one_hot,
-    pseudo_label_loss,
-    usage,
-)
+from maskmatch_cli.methods.parts.terms import masked_cross_entropy, one_hot, pseudo_label_loss, usage
 from maskmatch_cli.methods.parts.thresholds import AdaptiveThresholds
 from maskmatch_cli.recipe.fields import settled
 from maskmatch_cli.recipe.methods import MaskMatchSettings

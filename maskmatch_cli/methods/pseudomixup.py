@@ -4,9 +4,7 @@ import torch
 
 from maskmatch_cli.augment.mixup import blend
 from maskmatch_cli.methods.base import Batch, Method, Outcome
-from maskmatch_cli.methods.parts.terms import (
-    one_hot,
-)
+from maskmatch_cli.methods.parts.terms import one_hot
 from maskmatch_cli.methods.parts.thresholds import AdaptiveThresholds
 from maskmatch_cli.recipe.fields import settled
 from maskmatch_cli.recipe.methods import PseudoMixUpSettings

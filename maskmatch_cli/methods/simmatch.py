@@ -8,11 +8,7 @@ from maskmatch_cli.methods.base import Batch, Method, Outcome, total
 from maskmatch_cli.methods.parts.alignment import WindowAlignment
 from maskmatch_cli.methods.parts.heads import Head
 from maskmatch_cli.methods.parts.memory import write_rows
-from maskmatch_cli.methods.parts.terms import (
-    product,
-    pseudo_label_loss,
-    usage,
-)
+from maskmatch_cli.methods.parts.terms import product, pseudo_label_loss, usage
 from maskmatch_cli.recipe.methods import SimMatchSettings
 
 

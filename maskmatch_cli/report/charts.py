@@ -25,9 +25,8 @@ def losses(axes: Axes, run: History) -> None:
     keys = dict.fromkeys(key for record in run.records for key in record if key.startswith("loss_"))
     lines = {}
     for key in keys:
-        steps, values = History(run.name, [record for record in run.records if record.get(key)]).curve(
-            key, run.warm_steps
-        )
+        active = History(run.name, [record for record in run.records if record.get(key)])  # 0 has no logarithm
+        steps, values = active.curve(key, run.warm_steps)
         if len(steps):
             lines[key[5:] + " (negated)" * bool(values.sum() < 0)] = _line(axes, steps, abs(values))
     axes.set_yscale("log")
