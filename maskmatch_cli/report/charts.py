@@ -130,11 +130,12 @@ def embedding_map(
     vectors = embeddings.astype(np.float32)
     layout = TSNE(perplexity=min(20, (len(vectors) - 1) / 3), max_iter=350, angle=0.8, init="random", random_state=0)
     points = layout.fit_transform(vectors)
+    xs, ys = points.T
     palette = np.array(colormaps["tab10" if len(classes) <= 10 else "tab20"].colors)  # type: ignore[attr-defined]
     known = given >= 0
     colours = palette[np.where(known, given, predicted) % len(palette)]
-    pool = axes.scatter(*points[~known].T, s=9, c=colours[~known], alpha=0.7, linewidths=0)
-    labeled = axes.scatter(*points[known].T, s=22, c=colours[known], marker="D", edgecolors="black", linewidths=0.5)
+    pool = axes.scatter(xs[~known], ys[~known], s=9, c=colours[~known], alpha=0.7, linewidths=0)
+    labeled = axes.scatter(xs[known], ys[known], s=22, c=colours[known], marker="D", edgecolors="black", linewidths=0.5)
     for label in np.unique(predicted) if len(classes) <= NAMED_CLASSES else ():
         x, y = np.median(points[predicted == label], 0)
         box = {"facecolor": "white", "edgecolor": palette[label], "alpha": 0.8, "pad": 1.5}
