@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator
 
 from maskmatch_cli.console import printable
 from maskmatch_cli.engine.scores import calibration
@@ -30,6 +30,8 @@ def losses(axes: Axes, run: History) -> None:
         if len(steps):
             lines[key[5:] + " (negated)" * bool(values.sum() < 0)] = _line(axes, steps, abs(values))
     axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 50 * low else (1,)))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
     _over_steps(axes, "Loss terms, before their weights", lines, [run])
@@ -104,8 +106,9 @@ def confusion(axes: Axes, counts: np.ndarray, classes: list[str]) -> None:
     axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto")
     axes.set(xlabel="Predicted", ylabel="Actual")
     if len(classes) <= NAMED_CLASSES:
-        axes.set_yticks(range(len(classes)), [f"{short(name, 16)}  {c + 1}" for c, name in enumerate(classes)])
-        axes.set_xticks(range(len(classes)), [str(c + 1) for c in range(len(classes))])
+        names = [short(name, 14) for name in classes]
+        axes.set_yticks(range(len(names)), names)
+        axes.set_xticks(range(len(names)), names, rotation=90 if sum(map(len, names)) > 30 else 0)
     for row, column in zip(*np.nonzero(counts * (len(classes) <= 12)), strict=True):
         colour = "white" if shares[row, column] > 0.3 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=7)
