@@ -135,7 +135,7 @@ def test_every_method_trains_on_real_digits(cli, name):
     """On a CNN wherever the method needs no patches."""
     cnn = {"model.name": "test_resnet", "model.patch_size": None, "model.image_size": 32} if name != "maskmatch" else {}
     overrides = {"method.name": name, "warm_start.enabled": False, "model.head": "random", "optimizer.lr": 2e-3}
-    overrides |= {} if cnn else {"optimizer.lr": 3e-4}
+    overrides |= {} if cnn else {"method.momentum": 0.999}  # or a random ViT accepts its own noise at once
     overrides |= {"data.validation": 0.05, "train.steps": 24, "train.labeled_batch": 20, "train.log_every": 6}
     cli("train", "digits_20", "--out", "run", *sets(overrides | cnn))
     first, *_, last = metrics("run")
