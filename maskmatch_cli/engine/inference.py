@@ -32,7 +32,6 @@ class Inference:
 
     def __init__(self, classifier: Classifier, hardware: Hardware) -> None:
         self._source, self.hardware = classifier, hardware
-        self._classifier = frozen(classifier, hardware)
 
     def descriptors(self, images: Tensor) -> Tensor:
         return self._batched("descriptors", images).half().cpu()
@@ -48,6 +47,11 @@ class Inference:
             if (close := ~(first - second >= _TIE_MARGIN)).any():
                 logits[close] = self._exact.logits(images[close])
         return logits
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        """Packed on first use: a full cache of embeddings, or an export, never needs it."""
+        return frozen(self._source, self.hardware)
 
     @cached_property
     def _exact(self) -> "Inference":

@@ -1,7 +1,7 @@
 """Labels for a whole pool from a few: Poisson learning (Calder et al., 2020), refined by ridge regression."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from maskmatch_cli.features.graph import Graph, build_graph
 from maskmatch_cli.features.reduction import Reader, reduce
 
-FINAL_SHARES = (1.0, 0.6, 0.1)  # from objects alone to mostly texture
+_FINAL_SHARES = (1.0, 0.6, 0.1)  # from objects alone to mostly texture
 _POISSON_STEPS = 50
 _ROUNDS = 12
 _RIDGE = 0.1
@@ -26,22 +26,28 @@ class Spread:
     final_share: float = 1.0
 
 
+def spread_at(read: Reader, given: np.ndarray, classes: int, balanced: bool | None, share: float) -> list[Spread]:
+    """The candidates for one mix of descriptors."""
+    vectors = reduce(read, len(given), share)
+    graph = build_graph(vectors)
+    sizes = (False, True) if balanced is None else (balanced,)
+    return [replace(spread(vectors, graph, given, classes, equal), final_share=share) for equal in sizes]
+
+
 def best_spread(
-    read: Reader, given: np.ndarray, classes: int, balanced: bool | None = None, shares: Sequence[float] = FINAL_SHARES
+    read: Reader,
+    given: np.ndarray,
+    classes: int,
+    balanced: bool | None = None,
+    candidates: Callable[..., list[Spread]] = spread_at,
 ) -> Spread:
     """Tries each mix of descriptors, with and without equal class sizes, and keeps the cleanest cut.
 
     given: [n] class numbers, -1 for unlabelled. Features that suit the classes put them in separate
     clusters, and forcing equal sizes on unequal classes splits a cluster; both show in the cut.
     """
-    candidates = []
-    for share in shares:
-        vectors = reduce(read, len(given), share)
-        graph = build_graph(vectors)
-        for equal in (False, True) if balanced is None else (balanced,):
-            candidates.append(spread(vectors, graph, given, classes, equal))
-            candidates[-1].final_share = share
-    return min(candidates, key=lambda candidate: candidate.cut)
+    found = (one for share in _FINAL_SHARES for one in candidates(read, given, classes, balanced, share))
+    return min(found, key=lambda candidate: candidate.cut)
 
 
 def spread(vectors: Tensor, graph: Graph, given: np.ndarray, classes: int, balanced: bool) -> Spread:

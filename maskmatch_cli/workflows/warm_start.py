@@ -1,5 +1,8 @@
 """What happens before the first step: labels are spread over the pool, and the head is fitted to them."""
 
+from dataclasses import astuple
+from functools import partial
+
 import numpy as np
 import torch
 from filelock import FileLock
@@ -13,7 +16,7 @@ from maskmatch_cli.data.draws import generator
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.features.head import fit_head
 from maskmatch_cli.features.reduction import Reader
-from maskmatch_cli.features.spreading import FINAL_SHARES, Spread, best_spread, surest
+from maskmatch_cli.features.spreading import Spread, best_spread, spread_at, surest
 from maskmatch_cli.files import cache_folder, replacing
 from maskmatch_cli.models.build import pretrained_classifier
 from maskmatch_cli.models.classifier import Classifier
@@ -74,8 +77,7 @@ def _spread(
     read = encoder_reader(recipe, dataset.catalog, dataset.pool, hardware)
     notice("Spreading the labels over the neighbour graph.")
     digests, balanced = dataset.images.digests(dataset.pool), None if settings.balanced == "auto" else settings.balanced
-    candidates = (_remembered(read, digests, given, classifier.classes, balanced, share) for share in FINAL_SHARES)
-    result = min(candidates, key=lambda candidate: candidate.cut)
+    result = best_spread(read, given, classifier.classes, balanced, partial(_remembered, digests))
     settings.balanced = result.balanced
     unreached = int((result.labels < 0).sum())
     notice(
@@ -90,16 +92,19 @@ def _spread(
 
 
 def _remembered(
-    read: Reader, digests: np.ndarray, given: np.ndarray, classes: int, balanced: bool | None, share: float
-) -> Spread:
-    """`best_spread` for one share, through the cache. A few descriptors stand for the encoders."""
+    digests: np.ndarray, read: Reader, given: np.ndarray, classes: int, balanced: bool | None, share: float
+) -> list[Spread]:
+    """`spread_at` through the cache. A few descriptors stand for the encoders."""
     arrays = (digests, given, *(part.numpy() for part in read(np.arange(min(len(given), 8)))))
-    key = xxh3_64_hexdigest(ascii([__version__, balanced, share]).encode() + b"".join(a.tobytes() for a in arrays))
+    key = xxh3_64_hexdigest(
+        ascii([__version__, classes, balanced, share]).encode() + b"".join(a.tobytes() for a in arrays)
+    )
     path = cache_folder("spreads") / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            result = best_spread(read, given, classes, balanced, [share])
+            found = spread_at(read, given, classes, balanced, share)
             with replacing(path) as file:
-                np.savez(file, **vars(result))
+                np.savez(file, *zip(*map(astuple, found), strict=True))  # one array for each field
     with np.load(path) as stored:
-        return Spread(**{name: values if values.ndim else values.item() for name, values in stored.items()})
+        columns = list(stored.values())
+    return [Spread(*(value if value.ndim else value.item() for value in row)) for row in zip(*columns, strict=True)]
