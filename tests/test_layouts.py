@@ -79,6 +79,7 @@ def test_spreadsheet_csvs_give_the_clean_result(text):
         (b"path,label\na.png,cat,tabby\nb.png,dog", "more cells"),
         (b'path,label\na.png,"cat\nb.png,dog', "unclosed quote"),
         (b"path,label\na.png,caf\xe9\nb.png,dog", "CSV UTF-8"),
+        (b"path,label,split\na.png,cat,train\nb.png,dog,holdout", "line 3: 'holdout' is no split"),
         (b"path,label\na.png,cat\nb.png,", "only one class"),
         (b"path,label\na.png,\nb.png,", "no labelled training images"),
     ],
@@ -146,6 +147,20 @@ def test_a_test_table_under_any_name_beside_the_labels():
         labels_of(root)
     found = labels_of(root, {"data.test": "p/held.csv"})
     assert (found["c.png"], found["d.png"]) == (("cat", "test"), (None, ""))
+
+
+def test_a_split_column_keeps_its_test_rows_out_of_training():
+    root = make(*(f"{name}.png" for name in "abcdef"))
+    rows = "a.png,cat,train\nb.png,dog\nc.png,cat,Test\nd.png,dog,valid\ne.png,cat,unlabelled\nf.png,,test"
+    (root / "labels.csv").write_text(f"path,label,Split\n{rows}")
+    assert list(labels_of(root).values()) == [
+        ("cat", "train"),
+        ("dog", "train"),
+        ("cat", "test"),
+        ("dog", "val"),
+        (None, "train"),
+        (None, ""),
+    ]
 
 
 def test_a_test_class_unseen_in_training(cli):

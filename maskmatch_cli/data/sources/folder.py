@@ -77,7 +77,7 @@ def apply_labels(source: Listing, tables: list[Labels], folder: Path | None) -> 
                 )
             entry = entries[name]
             # A blank row of a test table already keeps its image out of training.
-            split = table.split if table.split and entry.split == "train" else entry.split
+            split = (table.split or row.split or "train") if entry.split == "train" else entry.split
             entries[name] = Entry(entry.item, row.label or entry.label, split)
         if missing:
             raise UserError(

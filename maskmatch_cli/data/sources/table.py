@@ -5,6 +5,7 @@ import io
 import re
 from typing import NamedTuple
 
+from maskmatch_cli.data.items import SPLIT_NAMES, UNLABELED_NAMES
 from maskmatch_cli.errors import UserError
 
 _DELIMITERS = ",;\t"
@@ -19,6 +20,7 @@ class Row(NamedTuple):
     line: int
     path: str
     label: str | None
+    split: str | None = None  # "val" or "test", where a `split` column holds the image out
 
 
 class LabelTable(NamedTuple):
@@ -42,8 +44,9 @@ def read_table(data: bytes, name: str) -> LabelTable:
                 paths = [header.index(word) for word in _PATH_HEADERS if word in header]
                 labels = [header.index(word) for word in _LABEL_HEADERS if word in header]
                 if paths and labels:
-                    if header.count(header[labels[0]]) > 1:
-                        raise UserError(f"{name} has two {header[labels[0]]} columns. Remove one.")
+                    for column in (header[labels[0]], "split"):
+                        if header.count(column) > 1:
+                            raise UserError(f"{name} has two {column} columns. Remove one.")
                     numbered = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
                     rows = [_row(name, *row, header, paths[0], labels[0]) for row in numbered if any(row[1])]
                     return LabelTable([row for row in rows if row], header, delimiter, paths[0])
@@ -59,7 +62,8 @@ def _row(name: str, line: int, cells: list[str], header: list[str], path_at: int
         return None
     if any(cells[len(header) :]):
         raise UserError(f"{name}, line {line}: more cells than the header has. Quote text that holds the separator.")
-    path, label = (cells[column] if column < len(cells) else "" for column in (path_at, label_at))
+    cells = cells + [""] * (len(header) - len(cells))
+    path, label, split = cells[path_at], cells[label_at], cells[header.index("split")] if "split" in header else ""
     if not path:
         raise UserError(f"{name}, line {line}: a row without a path. Fill it in or remove the row.")
     if "\n" in label or "\r" in label:
@@ -67,7 +71,13 @@ def _row(name: str, line: int, cells: list[str], header: list[str], path_at: int
     label = " ".join(label.replace("\0", "").split())  # no-break and doubled spaces look like one space
     if label.startswith("'") and _FORMULA.match(label[1:]):  # undoes `label_cell`
         label = label[1:]
-    return Row(line, path.replace("\\", "/"), label or None)
+    if split.lower() in UNLABELED_NAMES:
+        label = split = ""
+    if (part := SPLIT_NAMES.get(split.lower() or "train")) is None:
+        raise UserError(
+            f"{name}, line {line}: '{split}' is no split. Write train, val, test or unlabeled, or rename that column."
+        )
+    return Row(line, path.replace("\\", "/"), label or None, None if part == "train" else part)
 
 
 def with_blank_rows(data: bytes, name: str, paths: list[str]) -> bytes:
