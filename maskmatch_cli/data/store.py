@@ -9,7 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,9 +49,15 @@ class Store:
         _, _, _, offset, shape, kind = self.index[row].item()
         return np.ndarray(tuple(shape), kind.decode(), self.data.data, offset)
 
-    def last_row(self) -> int:
-        """The readable row that lies last in `data`."""
-        return int(np.where(self.index["shape"][:, 0] > 0, self.index["offset"], -1).argmax())
+    def end(self) -> int:
+        """Where the last image in `data` ends. Raises if `data` is shorter than that."""
+        last = int(np.where(self.index["shape"][:, 0] > 0, self.index["offset"], -1).argmax())
+        return int(self.index["offset"][last]) + self.pixels(last).nbytes
+
+    def rows_by(self, key: str) -> dict[int, int]:
+        """The readable rows, by a hash column of the index."""
+        rows = np.flatnonzero(self.index["shape"][:, 0])
+        return dict(zip(self.index[key][rows].tolist(), rows.tolist(), strict=True))
 
     def decoded(self, row: int) -> Decoded:
         return Decoded(self.pixels(row), int(self.index["content"][row]), int(self.index["digest"][row]))
@@ -85,7 +91,7 @@ def _load(path: Path) -> Store | None:
     try:
         index = np.load(path)
         store = Store(index, np.memmap(path.with_suffix(".pixels"), np.uint8, "r"), {})
-        store.pixels(store.last_row())
+        store.end()
     except (OSError, ValueError, TypeError, EOFError, IndexError):
         return None
     return store
@@ -95,10 +101,7 @@ def _fill(
     path: Path, items: Sequence[Item], stamps: np.ndarray, decoding: Decoding, begun: Store | None, old: Store | None
 ) -> Store:
     """Adds the rows that `begun` lacks. Failures are among them, as the disk or the network may have recovered."""
-    kept = old.index if old else np.empty(0, _ROW)
-    usable = np.flatnonzero(kept["shape"][:, 0]).tolist()
-    by_stamp = dict(zip(kept["stamp"][usable].tolist(), usable, strict=True))
-    by_content = dict(zip(kept["content"][usable].tolist(), usable, strict=True))
+    by_stamp, by_content = (old.rows_by(key) if old else {} for key in ("stamp", "content"))
 
     def known(content: int) -> Decoded | None:
         return old.decoded(by_content[content]) if old and content in by_content else None
@@ -114,45 +117,55 @@ def _fill(
     sizes = [result.pixels.nbytes for result in early.values() if isinstance(result, Decoded)]
     _check_space(path.parent, len(todo) * sum(sizes) / max(len(sizes), 1))
 
-    unreadable, offset, decoded, pixels_path = {}, 0, 0, path.with_suffix(".pixels")
-    if begun:
-        offset = int(index["offset"][begun.last_row()]) + begun.pixels(begun.last_row()).nbytes
-    else:
-        path.unlink(missing_ok=True)
-        pixels_path.unlink(missing_ok=True)
-        pixels_path.write_bytes(b"\0")  # an empty file cannot be mapped
-    saved_offset, saved_at = offset, time.monotonic()
-
-    def save() -> None:
-        file.flush()
-        os.fsync(file.fileno())
-        with replacing(path) as index_file:
-            np.save(index_file, index)
-
-    with pixels_path.open("r+b") as file, progress("Decoding images", len(todo)) as advance:
-        file.seek(offset)
-        try:
-            results = in_parallel(lambda row: early.get(row) or fetch(row), todo)
-            for done, (row, result) in enumerate(zip(todo, results, strict=True), 1):
-                if isinstance(result, Unreadable):
-                    unreadable[row] = str(result)
-                    continue
-                pixels, content, digest = result
-                start = offset + file.write(bytes(-offset % pixels.itemsize))
-                offset = start + file.write(pixels.data)
-                index[row] = (stamps[row], content, digest, start, pixels.shape, pixels.dtype.char)
-                decoded += content not in by_content
-                advance(done)
-                if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
-                    save()
-                    saved_offset, saved_at = offset, time.monotonic()
-        finally:
-            if offset != saved_offset:
-                save()
+    unreadable, decoded = {}, 0
+    writer = _Writer(path, index, begun.end() if begun else 0)
+    with closing(writer), progress("Decoding images", len(todo)) as advance:
+        results = in_parallel(lambda row: early.get(row) or fetch(row), todo)
+        for done, (row, result) in enumerate(zip(todo, results, strict=True), 1):
+            if isinstance(result, Unreadable):
+                unreadable[row] = str(result)
+            else:
+                writer.add(row, stamps[row], result)
+                decoded += result.content not in by_content
+            advance(done)
     if not begun or len(todo) > len(unreadable):
         reused = len(items) - len(unreadable) - decoded
         notice(f"Decoded {decoded:,} images" + (f"; {reused:,} were in the cache." if reused else "."))
-    return Store(index, np.memmap(pixels_path, np.uint8, "r"), unreadable)
+    return Store(index, np.memmap(path.with_suffix(".pixels"), np.uint8, "r"), unreadable)
+
+
+class _Writer:
+    """Appends pixels from byte `end`. The index follows them to disk, so it never points at what is not there."""
+
+    def __init__(self, path: Path, index: np.ndarray, end: int) -> None:
+        pixels = path.with_suffix(".pixels")
+        if not end:
+            path.unlink(missing_ok=True)
+            pixels.unlink(missing_ok=True)
+            pixels.write_bytes(b"\0")  # an empty file cannot be mapped
+        self._path, self._index, self._file = path, index, pixels.open("r+b")
+        self._end = self._saved_end = self._file.seek(end)
+        self._saved_at = time.monotonic()
+
+    def add(self, row: int, stamp: int, decoded: Decoded) -> None:
+        pixels, content, digest = decoded
+        start = self._end + self._file.write(bytes(-self._end % pixels.itemsize))
+        self._end = start + self._file.write(pixels.data)
+        self._index[row] = (stamp, content, digest, start, pixels.shape, pixels.dtype.char)
+        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self._save()
+
+    def close(self) -> None:
+        with self._file:
+            if self._end != self._saved_end:
+                self._save()
+
+    def _save(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        with replacing(self._path) as file:
+            np.save(file, self._index)
+        self._saved_end, self._saved_at = self._end, time.monotonic()
 
 
 def _check_space(folder: Path, needed: float) -> None:

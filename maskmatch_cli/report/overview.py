@@ -7,7 +7,7 @@ from maskmatch_cli.recipe.fields import settled
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.recipe.methods import MaskMatchSettings, MethodSettings
 from maskmatch_cli.report.history import History
-from maskmatch_cli.runs.folder import Record, RunFolder
+from maskmatch_cli.runs.folder import Record, RunFolder, best_test_error
 
 
 def overview(folder: RunFolder, with_utilization: bool) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def overview(folder: RunFolder, with_utilization: bool) -> dict[str, Any]:
         "finished": folder.read_summary() is not None,
         **{key: last[key] for key in ("stage", "step", "seconds")},
         **{key: next((r[key] for r in reversed(records) if key in r), None) for key in ("test_error", "val_error")},
-        "best_test_error": min((r["test_error"] for r in records if "test_error" in r), default=None),
+        "best_test_error": best_test_error(records),
         "step_seconds": _step_seconds(method.records),
         **{f"utilization_{kind}": whole.get(kind) for kind in ("actual", "theoretical")},
         "loss_ratios": _loss_ratios(method, recipe.method),

@@ -111,6 +111,11 @@ class RunFolder:
         return _parse(self.summary.read_bytes(), self.summary) if self.summary.is_file() else None
 
 
+def best_test_error(records: list[Record]) -> float | None:
+    """USB's way of reporting. It chooses no checkpoint."""
+    return min((record["test_error"] for record in records if "test_error" in record), default=None)
+
+
 def newest_run() -> RunFolder:
     logs = list(RUNS.rglob("metrics.jsonl"))
     if not logs:

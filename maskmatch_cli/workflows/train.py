@@ -24,7 +24,7 @@ from maskmatch_cli.recipe.identity import differences, identity, with_stored_aut
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.recipe.schema import Recipe
 from maskmatch_cli.runs.checkpoint import Checkpoint, load_checkpoint
-from maskmatch_cli.runs.folder import RUNS, Record, RunFolder
+from maskmatch_cli.runs.folder import RUNS, Record, RunFolder, best_test_error
 from maskmatch_cli.runs.tensorboard import require_tensorboard
 from maskmatch_cli.workflows.describe import data_facts, describe_data, describe_labels, describe_plan
 from maskmatch_cli.workflows.learn import begin, learn
@@ -137,7 +137,7 @@ def _summarise(folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, hard
     records, recipe = folder.read_metrics(), checkpoint.recipe
     summary = {
         "test_error": records[-1].get("test_error"),
-        "best_test_error": min((r["test_error"] for r in records if "test_error" in r), default=None),
+        "best_test_error": best_test_error(records),
         "val_error": records[-1].get("val_error"),
         "method": recipe.method.name,
         "seed": recipe.seed,

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,10 +96,9 @@ def _locate(published: Published) -> Path:
 
 
 def _digits() -> Listing:
-    # Read from scikit-learn's file, because importing its data sets takes a second.
-    package = find_spec("sklearn")
-    assert package and package.origin
-    table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",", dtype=int)
-    images = (table[:, :64].reshape(-1, 8, 8) * (255 / 16)).round().astype(np.uint8)
-    entries = array_entries(images, [str(label) for label in table[:, 64]], "train", "digits", "digits")
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    images = (digits.images * (255 / 16)).round().astype(np.uint8)
+    entries = array_entries(images, [str(label) for label in digits.target], "train", "digits", "digits")
     return Listing([e._replace(split="test") if row % 5 == 0 else e for row, e in enumerate(entries)])
