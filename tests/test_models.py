@@ -45,6 +45,16 @@ def test_weights_from_a_file_are_resampled(tmp_path):
     assert torch.equal(vit.blocks[3].attn.qkv.weight, source.blocks[3].attn.qkv.weight)
 
 
+@pytest.mark.parametrize("name", ["test_convnext", "test_efficientnet", "test_vit3"])
+def test_weights_keep_all_of_a_head_but_its_last_layer(name):
+    source = timm.create_model(name).state_dict()
+    torch.save({key: value + 1 for key, value in source.items()}, "w.pth")
+    net = pretrained_classifier(ModelSettings(name=name, weights="w.pth"), rgb_preprocessing(160), 2)
+    kept = {key: value for key, value in net.backbone.named_parameters() if value.shape == source[key].shape}
+    assert len(kept) == len([*net.parameters()]) - 2
+    assert_close(kept, {key: source[key] + 1 for key in kept})
+
+
 @pytest.mark.parametrize("arguments", [{"depth": 3}, {"depth": 8}, {"embed_dim": 32}])
 def test_weights_that_do_not_fit_are_refused(arguments):
     torch.save(timm.create_model("test_vit", **arguments).state_dict(), "w.pth")

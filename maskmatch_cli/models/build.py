@@ -14,8 +14,6 @@ from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.models.vit import ViTClassifier, is_plain_vit
 from maskmatch_cli.recipe.schema import EncoderSettings
 
-_HEAD_NAMES = ("head", "fc", "mlp", "classifier")
-
 
 def published_config(name: str) -> Any:
     """timm's record of a model: its input size, normalisation and where its weights are."""
@@ -112,7 +110,6 @@ def _load_weights(backbone: Any, location: str) -> None:
     )
     try:
         weights = timm.models.load_state_dict(str(path), weights_only=True)
-        weights = {key: value for key, value in weights.items() if not key.startswith(_HEAD_NAMES)}
         if is_plain_vit(backbone):
             weights = checkpoint_filter_fn(weights, backbone, antialias=False)
         missing, unused = backbone.load_state_dict(weights, strict=False)
@@ -121,7 +118,7 @@ def _load_weights(backbone: Any, location: str) -> None:
             f"model.weights: cannot use {location} ({first_line(error)}). "
             "Name a .pth or .safetensors file that holds this model's weights."
         ) from None
-    # An unused block or layer scale means another architecture. A pretraining decoder does not.
+    # An unused block or layer scale means another architecture. A head or a pretraining decoder does not.
     misfits = [*missing, *(key for key in unused if key.startswith("blocks."))]
     if misfits:
         raise UserError(
