@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from maskmatch_cli.workflows.predict import load, predict
     from maskmatch_cli.workflows.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["RunFailed", "UserError", "load", "predict", "train"]
 
 _WORKFLOWS = {"load": "predict", "predict": "predict", "train": "train"}

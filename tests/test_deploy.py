@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import COLOURS, TINY, save
+from timm.models import VisionTransformer
 
 import maskmatch_cli
 
@@ -120,6 +121,14 @@ def test_exports_give_the_same_labels_by_the_docs_alone(cli, trained, hard, kind
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert lines == [f"{prediction.path} {prediction.label}" for prediction in predictions]
     assert b"site-packages" not in b"".join(file.read_bytes() for file in Path().rglob("model*") if file.is_file())
+
+
+def test_a_model_that_onnx_cannot_hold_is_sent_to_timm(cli, trained, monkeypatch):
+    monkeypatch.setattr(VisionTransformer, "forward", lambda _, x: x if x.sum() > 0 else -x)
+    assert "--format timm" in cli("export", trained.checkpoint, "--out", "m.onnx", code=1).err
+    monkeypatch.setattr("maskmatch_cli.workflows.export._ONNX_BYTES", 1000)
+    assert "2 GB" in cli("export", trained.checkpoint, "--out", "m.onnx", code=2).err
+    assert not Path("m.onnx").exists()
 
 
 def test_export_replaces_nothing_else(cli, trained):

@@ -24,6 +24,10 @@ def test_the_same_command_resumes_it(cli, stopped):
         assert now["step"] == then["step"] and now["loss"] == pytest.approx(then["loss"], abs=1e-4)
 
 
+def test_training_from_its_unfinished_weights_says_so(cli, stopped):
+    assert "is unfinished" in cli("train", "runs/stored.toml", "--set", f"model.weights={stopped}/ckpt.pt").err
+
+
 def test_it_is_scored_reported_and_left_alone(cli, stopped):
     expected = metrics("runs/finished")[-1]["test_error"]
     assert cli("eval", "runs/finished", "--json").json["error"] == pytest.approx(expected, abs=0.3)

@@ -1,4 +1,5 @@
 import csv
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from helpers import COLOURS, labels_of, photo_folder, save, sets
 from maskmatch_cli.features.graph import build_graph, nearest
 from maskmatch_cli.features.head import fit_head
 from maskmatch_cli.features.picking import choose
-from maskmatch_cli.features.spreading import best_spread, spread
+from maskmatch_cli.features.spreading import best_spread, spread, spread_at
 from maskmatch_cli.workflows import embeddings
 
 
@@ -36,7 +37,7 @@ def test_spreading_finds_the_descriptor_that_tells_the_classes_and_their_sizes(t
     vectors, truth, given = blobs([500, 150, 50], 0.15)
     descriptors = torch.randn(len(truth), 2, 16)
     descriptors[:, telling] = vectors
-    result = best_spread(lambda positions: [descriptors[positions]], given, 3)
+    result = best_spread(partial(spread_at, lambda positions: [descriptors[positions]], given, 3, None))
     assert (result.labels != truth).mean() < 0.03 and (result.final_share > 0.5) == bool(telling)
 
 

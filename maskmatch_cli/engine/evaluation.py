@@ -1,4 +1,4 @@
-"""A look at the model between steps, for the log and for reports. Nothing that follows depends on it."""
+"""A look at the model between steps, for the log and for reports. No step depends on it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +16,7 @@ from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.engine.inference import Inference, stretch_size
 from maskmatch_cli.engine.learner import Learner
 from maskmatch_cli.engine.scores import error_rate
+from maskmatch_cli.engine.temperature import fit_temperature
 from maskmatch_cli.features.reduction import reduce
 
 _SAMPLE_A_CLASS, _LEAST_SAMPLE, _MOST_SAMPLE, _MOST_LABELED = 10, 300, 1000, 500
@@ -37,33 +38,39 @@ class Evaluation:
         self.sample = np.union1d(shuffled[:count], shuffled[given][:_MOST_LABELED])
         self._done, self._total = 0, len(self.sample) + sum(map(len, dataset.held_out.values()))
 
-    def run(self) -> tuple[dict[str, float], dict[str, Any]]:
-        """The errors by split, and the arrays of diagnostics.npz."""
-        catalog, labels = self.dataset.catalog, self.dataset.labels
-        seen = {
-            split: Seen(rows, self._outputs(self.inference.logits, rows).softmax(1).numpy(), labels[rows])
-            for split, rows in reversed(self.dataset.held_out.items())
-        }
-        errors = {f"{split}_error": error_rate(part.probabilities, part.labels) for split, part in seen.items()}
-        scored = seen.get("test") or seen.get("val")
-
+    def run(self, doubt: Tensor | None) -> tuple[dict[str, float], dict[str, Any]]:
+        """The errors by split, and the arrays of diagnostics.npz. doubt: of each image of the pool, if known."""
+        catalog, labels, pool, model = self.dataset.catalog, self.dataset.labels, self.dataset.pool, self.learner.result
         descriptors = self._outputs(self.inference.descriptors, self.sample).float()
         with torch.no_grad():
-            logits = self.learner.result.head(descriptors[:, -1].to(self.hardware.device))
-        seen["sample"] = sample = Seen(self.sample, logits.softmax(1).cpu().numpy(), labels[self.sample])
-        arrays: dict[str, Any] = {"classes": catalog.classes}
+            logits = model.head(descriptors[:, -1].to(self.hardware.device)).cpu()
+        arrays: dict[str, Any] = {"classes": catalog.classes, "temperature": 1.0}
+        doubts = np.zeros(len(pool)) if doubt is None else doubt.numpy()
+        if doubt is not None:
+            arrays["doubt"] = float(doubts[labels[pool] < 0].mean())
+            if model.linear:  # no other kind of head could keep it
+                arrays["temperature"] = fit_temperature(logits[labels[self.sample] < 0], arrays["doubt"])
+
+        def seen_with(rows: np.ndarray, logits: Tensor) -> Seen:
+            return Seen(rows, (logits / arrays["temperature"]).softmax(1).numpy(), labels[rows])
+
+        held_out = reversed(self.dataset.held_out.items())
+        seen = {split: seen_with(rows, self._outputs(self.inference.logits, rows)) for split, rows in held_out}
+        errors = {f"{split}_error": error_rate(part.probabilities, part.labels) for split, part in seen.items()}
+        scored = seen.get("test") or seen.get("val")
+        seen["sample"] = sample = seen_with(self.sample, logits)
         for split, part in seen.items():
             arrays |= {f"{split}_probabilities": part.probabilities, f"{split}_labels": part.labels}
             arrays[f"{split}_paths"] = catalog.names(part.rows)
         if descriptors.isfinite().all():  # or else the loop is about to stop the run
-            arrays |= self._for_people(descriptors, sample, scored)
+            arrays |= self._for_people(descriptors, sample, scored, doubts[np.searchsorted(pool, self.sample)])
         return errors, arrays
 
-    def _for_people(self, descriptors: Tensor, sample: Seen, scored: Seen | None) -> dict[str, Any]:
+    def _for_people(self, descriptors: Tensor, sample: Seen, scored: Seen | None, doubts: np.ndarray) -> dict[str, Any]:
         # A model soon learns a wrong label by heart, but the image's neighbours in the earlier layers stay put.
         vectors = reduce(lambda positions: [descriptors[positions]], len(descriptors), 0.5)
         voters = (vectors @ vectors.T).fill_diagonal_(-2).topk(min(_VOTERS, len(vectors) - 1)).indices
-        gallery = choose_gallery(sample, scored, sample.probabilities[voters.numpy()].mean(1))
+        gallery = choose_gallery(sample, scored, sample.probabilities[voters.numpy()].mean(1), doubts)
         rows = gallery.pop("rows")
         size = _LARGE_TILE if len(rows) <= _MOST_LARGE_TILES else _SMALL_TILE
         gallery |= {

@@ -6,6 +6,7 @@ import numpy as np
 
 _EXAMPLES, _MOST_A_CLASS, _MOST_WRONG = 300, 6, 24
 _DOUBTED_BELOW = 0.2  # the neighbours' mean probability of the given label
+_OPEN_FROM = 0.5
 
 
 class Seen(NamedTuple):
@@ -14,8 +15,11 @@ class Seen(NamedTuple):
     labels: np.ndarray  # -1 where there is none
 
 
-def choose_gallery(sample: Seen, scored: Seen | None, votes: np.ndarray) -> dict[str, Any]:
-    """Parallel arrays, with an entry for each thumbnail. votes: [n, C], what the sample's neighbours are taken for."""
+def choose_gallery(sample: Seen, scored: Seen | None, votes: np.ndarray, doubts: np.ndarray) -> dict[str, Any]:
+    """Parallel arrays, with an entry for each thumbnail.
+
+    votes: [n, C], what the sample's neighbours are taken for. doubts: [n], how open the labels leave its classes.
+    """
     entries: list[tuple[Any, ...]] = []
 
     def add(kind: str, seen: Seen, positions: np.ndarray) -> None:
@@ -36,6 +40,7 @@ def choose_gallery(sample: Seen, scored: Seen | None, votes: np.ndarray) -> dict
         add("unsurest", examples, ordered[count:][::-1][:count])
     if scored:
         add("mistake", scored, by_confidence(scored, scored.probabilities.argmax(1) != scored.labels)[:_MOST_WRONG])
+    add("open", sample, np.argsort(-doubts, kind="stable")[: min((doubts >= _OPEN_FROM).sum(), _MOST_WRONG)])
     support = votes[np.arange(len(votes)), sample.labels]
     doubted = (sample.labels >= 0) & (support < _DOUBTED_BELOW) & (votes.max(1) > 0.5)
     neighbours = sample._replace(probabilities=votes)

@@ -110,7 +110,8 @@ class Loop:
 
         if evaluate:
             self.training["evaluating"] = True  # a checkpoint written meanwhile still owes this line
-            errors, arrays = Evaluation(self.learner, job.dataset, job.hardware, pause).run()
+            errors, arrays = Evaluation(self.learner, job.dataset, job.hardware, pause).run(self.training.get("doubt"))
+            self.training["temperature"] = arrays["temperature"]
             del self.training["evaluating"]
             self._last_error = "".join(f"  {key.replace('_', ' ')} {error:.2f}%" for key, error in errors.items())
             if ranks.leads():

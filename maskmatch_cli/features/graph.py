@@ -20,6 +20,13 @@ class Graph:
     walk: sparse.csr_array  # [n, n], sparse; each row sums to 1
     degree: np.ndarray  # [n]
 
+    def diffuse(self, sources: np.ndarray, steps: int) -> np.ndarray:
+        """What gathers at each node while `sources` [n, K] keep pouring in."""
+        values = sources
+        for _ in range(steps):
+            values = self.walk @ values + sources
+        return values
+
     def reached_from(self, nodes: np.ndarray) -> np.ndarray:
         """Mask of the nodes that a path joins to one of `nodes`."""
         _, component = connected_components(self.walk, directed=False)

@@ -11,7 +11,7 @@ from maskmatch_cli.features.graph import Graph, build_graph
 from maskmatch_cli.features.reduction import Reader, reduce
 
 _FINAL_SHARES = (1.0, 0.6, 0.1)  # from objects alone to mostly texture
-_POISSON_STEPS = 50
+POISSON_STEPS = 50
 _ROUNDS = 12
 _RIDGE = 0.1
 _SMOOTHING, _SMOOTHING_STEPS = 0.3, 3
@@ -27,69 +27,71 @@ class Spread:
 
 
 def spread_at(read: Reader, given: np.ndarray, classes: int, balanced: bool | None, share: float) -> list[Spread]:
-    """The candidates for one mix of descriptors."""
+    """The candidates for one mix of descriptors. given: [n] class numbers, -1 for unlabelled."""
     vectors = reduce(read, len(given), share)
     graph = build_graph(vectors)
     sizes = (False, True) if balanced is None else (balanced,)
     return [replace(spread(vectors, graph, given, classes, equal), final_share=share) for equal in sizes]
 
 
-def best_spread(
-    read: Reader,
-    given: np.ndarray,
-    classes: int,
-    balanced: bool | None = None,
-    candidates: Callable[..., list[Spread]] = spread_at,
-) -> Spread:
-    """Tries each mix of descriptors, with and without equal class sizes, and keeps the cleanest cut.
+def best_spread(candidates: Callable[[float], list[Spread]]) -> Spread:
+    """The cleanest cut among the `candidates` of each mix of descriptors.
 
-    given: [n] class numbers, -1 for unlabelled. Features that suit the classes put them in separate
-    clusters, and forcing equal sizes on unequal classes splits a cluster; both show in the cut.
+    Features that suit the classes put them in separate clusters, and forcing equal sizes on unequal classes
+    splits a cluster; both show in the cut.
     """
-    found = (one for share in _FINAL_SHARES for one in candidates(read, given, classes, balanced, share))
-    return min(found, key=lambda candidate: candidate.cut)
+    return min((one for share in _FINAL_SHARES for one in candidates(share)), key=lambda candidate: candidate.cut)
 
 
 def spread(vectors: Tensor, graph: Graph, given: np.ndarray, classes: int, balanced: bool) -> Spread:
-    known = np.flatnonzero(given >= 0)
-    reached = graph.reached_from(known)
-    identity = np.eye(classes, dtype=np.float32)
-
-    def decide(scores: np.ndarray) -> np.ndarray:
-        labels = np.where(reached, scores.argmax(1), -1)
-        labels[known] = given[known]
-        return labels
-
-    def memberships(labels: np.ndarray) -> np.ndarray:
-        return identity[labels] * reached[:, None]  # [n, C]
-
-    # Each class pours in the same amount, however many labels it has.
-    sources = np.zeros((len(given), classes), np.float32)
-    sources[known] = (identity - 1 / classes)[given[known]] / np.bincount(given[known])[given[known], None]
-    sources /= graph.degree[:, None]
-    scores = sources
-    for _ in range(_POISSON_STEPS):
-        scores = graph.walk @ scores + sources
-    labels = decide(scores - scores.mean(0))
-
-    # The graph only sees near neighbours. A linear fit sees whole classes, and takes back stray clusters.
-    gram = vectors.T @ vectors
-    inverse = torch.linalg.inv(gram + (_RIDGE * gram.diagonal().mean() + 1e-6) * torch.eye(len(gram)))
-    for _ in range(_ROUNDS):
-        targets = memberships(labels)
-        # Dividing by a class's size pulls sizes together; its root only keeps small classes from vanishing.
-        targets /= targets.mean(0).clip(1e-9) ** (1 if balanced else 0.5)
-        offset = targets.mean(0)
-        fitted = (vectors @ (inverse @ (vectors.T @ torch.from_numpy(targets - offset)))).numpy() + offset
-        scores = fitted
-        for _ in range(_SMOOTHING_STEPS):
-            scores = _SMOOTHING * (graph.walk @ scores) + (1 - _SMOOTHING) * fitted
-        labels = decide(scores)
-
-    members = memberships(labels)
+    spreader = Spreader(vectors, graph, given, classes, balanced)
+    labels, scores = spreader.refine(spreader.poisson(), _ROUNDS)
+    members = spreader.memberships(labels)
     staying = ((graph.walk @ members) * members).sum(0) / members.sum(0).clip(1)
     second, first = np.partition(scores, -2, axis=1)[:, -2:].T
     return Spread(labels, first - second, 1 - float(staying.mean()), balanced)
+
+
+class Spreader:
+    """The two halves of spreading: a first guess from the graph, and its refinement. Scores are [n, C]."""
+
+    def __init__(self, vectors: Tensor, graph: Graph, given: np.ndarray, classes: int, balanced: bool) -> None:
+        self.vectors, self.graph, self.given, self.classes, self.balanced = vectors, graph, given, classes, balanced
+        self.known = np.flatnonzero(given >= 0)
+        self.reached = graph.reached_from(self.known)
+        self._identity = np.eye(classes, dtype=np.float32)
+        gram = vectors.T @ vectors
+        self._inverse = torch.linalg.inv(gram + (_RIDGE * gram.diagonal().mean() + 1e-6) * torch.eye(len(gram)))
+
+    def poisson(self) -> np.ndarray:
+        """Each class pours in the same amount, however many labels it has."""
+        labels = self.given[self.known]
+        sources = np.zeros((len(self.given), self.classes), np.float32)
+        sources[self.known] = (self._identity - 1 / self.classes)[labels] / np.bincount(labels)[labels, None]
+        sources /= self.graph.degree[:, None]
+        scores = self.graph.diffuse(sources, POISSON_STEPS)
+        return scores - scores.mean(0)
+
+    def refine(self, scores: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+        """The graph only sees near neighbours. A linear fit sees whole classes, and takes back stray clusters."""
+        for _ in range(rounds):
+            targets = self.memberships(self._decide(scores))
+            # Dividing by a class's size pulls sizes together; its root only keeps small classes from vanishing.
+            targets /= targets.mean(0).clip(1e-9) ** (1 if self.balanced else 0.5)
+            offset = targets.mean(0)
+            weights = self._inverse @ (self.vectors.T @ torch.from_numpy(targets - offset))
+            scores = fitted = (self.vectors @ weights).numpy() + offset
+            for _ in range(_SMOOTHING_STEPS):
+                scores = _SMOOTHING * (self.graph.walk @ scores) + (1 - _SMOOTHING) * fitted
+        return self._decide(scores), scores
+
+    def memberships(self, labels: np.ndarray) -> np.ndarray:
+        return self._identity[labels] * self.reached[:, None]
+
+    def _decide(self, scores: np.ndarray) -> np.ndarray:
+        labels = np.where(self.reached, scores.argmax(1), -1)
+        labels[self.known] = self.given[self.known]
+        return labels
 
 
 def surest(result: Spread, share: float) -> np.ndarray:

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from torch import Tensor
 from xxhash import xxh3_64
 
+from maskmatch_cli.console import notice
 from maskmatch_cli.data.preprocessing import Preprocessing
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.files import replacing
@@ -48,6 +49,14 @@ class Checkpoint:
         content = vars(self) | {"recipe": self.recipe.tables(), "preprocessing": self.preprocessing.fields()}
         with replacing(path) as file:
             torch.save(content | {"format_version": FORMAT_VERSION}, file)
+
+
+def open_checkpoint(path: Path) -> Checkpoint:
+    """For any use of its model but resuming: says so if the run has not ended."""
+    stored = load_checkpoint(path)
+    if not stored.finished:
+        notice(f"{path} is unfinished: it is at step {stored.step:,} of {stored.stage}.", style="yellow")
+    return stored
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

@@ -10,26 +10,33 @@ from typing import Any
 import torch
 from timm.models._hub import save_for_hf
 
-from maskmatch_cli.errors import UserError
+from maskmatch_cli.errors import RunFailed, UserError
 from maskmatch_cli.files import replacing
 from maskmatch_cli.workflows.predict import Model
+
+_ONNX_BYTES = 2 * 10**9  # protobuf stops at 2 GiB, which has to hold the graph too
 
 
 def export_onnx(model: Model, out: Path) -> None:
     if out.is_dir() or (out.exists() and out.suffix.lower() != ".onnx"):
         raise UserError(f"{out} exists and is not an ONNX file. Name a new file, such as model.onnx.")
-    p = model.preprocessing
-    example = torch.zeros(2, p.channels, p.image_size, p.image_size)
+    p, backbone = model.preprocessing, model.classifier.backbone
+    if sum(tensor.nbytes for tensor in backbone.state_dict().values()) > _ONNX_BYTES:
+        raise UserError("One ONNX file holds 2 GB, and this model is larger. Use --format timm, or distill it first.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            model.classifier.backbone,
-            (example,),
-            input_names=["images"],
-            output_names=["logits"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-            verbose=False,
-        )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                backbone,
+                (torch.zeros(2, p.channels, p.image_size, p.image_size),),  # a batch of 1 would be fixed at 1
+                input_names=["images"],
+                output_names=["logits"],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError:
+        name = model.checkpoint.recipe.model.name
+        raise RunFailed(f"torch cannot translate {name} to ONNX. Use --format timm, or distill it first.") from None
     assert program is not None
     program.model.metadata_props["classes"] = json.dumps(model.classes)
     program.model.metadata_props["preprocessing"] = json.dumps(_preprocessing(model))

@@ -1,5 +1,8 @@
 """From a run's first checkpoint, or a later one, to its last."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -9,10 +12,12 @@ from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.engine.acceleration import Acceleration
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.engine.loop import Job, Loop
+from maskmatch_cli.engine.temperature import apply_temperature
+from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.build import pretrained_classifier, stored_classifier
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.recipe.schema import Recipe
-from maskmatch_cli.runs.checkpoint import Checkpoint
+from maskmatch_cli.runs.checkpoint import Checkpoint, open_checkpoint
 from maskmatch_cli.runs.folder import RunFolder
 from maskmatch_cli.workflows.stages import build_stages
 from maskmatch_cli.workflows.warm_start import first_labels
@@ -20,10 +25,13 @@ from maskmatch_cli.workflows.warm_start import first_labels
 
 def begin(recipe: Recipe, dataset: Dataset, hardware: Hardware) -> Checkpoint:
     """The state before the first step."""
+    for weights in {encoder.weights for encoder in (recipe.model, *recipe.warm_start.encoders) if encoder.weights}:
+        with suppress(UserError):  # most weights are no run's
+            open_checkpoint(Path(weights))
     torch.manual_seed(recipe.seed)
     classes, preprocessing = dataset.catalog.classes, dataset.images.preprocessing
     classifier = hardware.place(pretrained_classifier(recipe.model, preprocessing, len(classes)))
-    rows, labels = first_labels(recipe, dataset, classifier, hardware)
+    first = first_labels(recipe, dataset, classifier, hardware)
     return Checkpoint(
         recipe=recipe,
         classes=classes,
@@ -35,7 +43,7 @@ def begin(recipe: Recipe, dataset: Dataset, hardware: Hardware) -> Checkpoint:
         step=0,
         seconds=0.0,
         metrics_lines=0,
-        training={"rows": torch.from_numpy(rows), "labels": torch.from_numpy(labels)},
+        training={name: torch.from_numpy(values) for name, values in first._asdict().items() if values is not None},
     )
 
 
@@ -60,6 +68,7 @@ def learn(folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, hardware:
     names = [stage.name for stage in stages]
     for stage in stages[names.index(checkpoint.stage) if checkpoint.stage else 0 :]:
         Loop(job, stage).finish()
+    apply_temperature(classifier, checkpoint.training.get("temperature", 1.0))
     checkpoint.training, checkpoint.model = None, _weights(classifier)
     if ranks.leads():
         checkpoint.save(folder.checkpoint)

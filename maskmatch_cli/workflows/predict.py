@@ -21,7 +21,7 @@ from maskmatch_cli.engine.inference import Inference, stretch_size
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.build import stored_classifier
 from maskmatch_cli.recipe.schema import DataSettings
-from maskmatch_cli.runs.checkpoint import Checkpoint, load_checkpoint
+from maskmatch_cli.runs.checkpoint import Checkpoint, open_checkpoint
 from maskmatch_cli.workflows.describe import describe_ignored
 
 Paths = str | Path | Iterable[str | Path]
@@ -86,13 +86,6 @@ class Model:
 def load(checkpoint: str | Path, device: str = "auto") -> Model:
     """Opens a `ckpt.pt` or its run folder. It needs no network, pretrained weights or training data."""
     return Model(open_checkpoint(Path(checkpoint)), Hardware.choose(device))
-
-
-def open_checkpoint(path: Path) -> Checkpoint:
-    stored = load_checkpoint(path)
-    if not stored.finished:
-        notice(f"{path} is unfinished: it is at step {stored.step:,} of {stored.stage}.", style="yellow")
-    return stored
 
 
 def predict(checkpoint: str | Path, paths: Paths, top_k: int = 1, device: str = "auto") -> list[Prediction]:

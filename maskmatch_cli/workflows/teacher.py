@@ -11,8 +11,9 @@ from maskmatch_cli.data.store import open_store
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.recipe.methods import DistillSettings
+from maskmatch_cli.runs.checkpoint import open_checkpoint
 from maskmatch_cli.workflows.embeddings import Embeddings
-from maskmatch_cli.workflows.predict import Model, open_checkpoint
+from maskmatch_cli.workflows.predict import Model
 
 
 def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardware) -> np.ndarray:

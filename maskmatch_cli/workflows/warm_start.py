@@ -1,7 +1,9 @@
 """What happens before the first step: labels are spread over the pool, and the head is fitted to them."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import astuple
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from maskmatch_cli.data.catalog import Catalog
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.data.draws import generator
 from maskmatch_cli.engine.hardware import Hardware
+from maskmatch_cli.features.doubt import doubt
 from maskmatch_cli.features.head import fit_head
 from maskmatch_cli.features.reduction import Reader
 from maskmatch_cli.features.spreading import Spread, best_spread, spread_at, surest
@@ -31,18 +34,21 @@ _GIVEN_SHARE = 0.05  # of the labelled batches, at least
 _HEAD_IMAGES_AT_HAND, _HEAD_IMAGES_A_CLASS = 50_000, 100
 
 
-def first_labels(
-    recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and labels that labelled batches draw from. Fits `classifier`'s head to them.
+class FirstLabels(NamedTuple):
+    """What labelled batches draw from."""
 
-    Also settles `warm_start.balanced` in `recipe`: the one `auto` that takes the spreading to decide.
-    """
-    rows, labels = dataset.labeled, dataset.labels[dataset.labeled]
+    rows: np.ndarray
+    labels: np.ndarray
+    doubt: np.ndarray | None = None  # of each image of the pool, where labels were spread
+
+
+def first_labels(recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware) -> FirstLabels:
+    """Also fits `classifier`'s head to them, and settles the one `auto` that takes the spreading to decide."""
+    first = FirstLabels(dataset.labeled, dataset.labels[dataset.labeled])
     if isinstance(recipe.method, DistillSettings):
-        rows, labels = dataset.pool, teacher_labels(recipe.method, dataset, hardware)
-    elif recipe.warm_started and len(rows) < len(dataset.pool):
-        rows, labels = _spread(recipe, dataset, classifier, hardware)
+        first = FirstLabels(dataset.pool, teacher_labels(recipe.method, dataset, hardware))
+    elif recipe.warm_started and len(first.rows) < len(dataset.pool):
+        first = _spread(recipe, dataset, classifier, hardware)
     if recipe.warm_start.balanced == "auto":  # nothing was spread
         recipe.warm_start.balanced = False
     if recipe.model.head == "fitted" and (head := classifier.linear):
@@ -51,12 +57,12 @@ def first_labels(
             dict(encoder).items() <= dict(recipe.model).items() for encoder in encoders
         )
         limit = _HEAD_IMAGES_AT_HAND if at_hand else _HEAD_IMAGES_A_CLASS * classifier.classes
-        chosen = np.sort(generator(recipe.seed, "head").permutation(len(rows))[:limit])
-        features = Embeddings(classifier, dataset.images, rows[chosen], hardware).features()
-        targets = torch.from_numpy(labels[chosen])
+        chosen = np.sort(generator(recipe.seed, "head").permutation(len(first.rows))[:limit])
+        features = Embeddings(classifier, dataset.images, first.rows[chosen], hardware).features()
+        targets = torch.from_numpy(first.labels[chosen])
         weight, bias = fit_head(features, targets, classifier.classes)
         head.load_state_dict({"weight": weight, "bias": bias})
-    return rows, labels
+    return first
 
 
 def encoder_reader(recipe: Recipe, catalog: Catalog, rows: np.ndarray, hardware: Hardware) -> Reader:
@@ -70,14 +76,22 @@ def encoder_reader(recipe: Recipe, catalog: Catalog, rows: np.ndarray, hardware:
     return lambda positions: [one.read(positions) for one in embeddings]
 
 
-def _spread(
-    recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware
-) -> tuple[np.ndarray, np.ndarray]:
-    settings, given = recipe.warm_start, dataset.labels[dataset.pool]
+def _spread(recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware) -> FirstLabels:
+    settings, given, classes = recipe.warm_start, dataset.labels[dataset.pool], classifier.classes
     read = encoder_reader(recipe, dataset.catalog, dataset.pool, hardware)
     notice("Spreading the labels over the neighbour graph.")
-    digests, balanced = dataset.images.digests(dataset.pool), None if settings.balanced == "auto" else settings.balanced
-    result = best_spread(read, given, classifier.classes, balanced, partial(_remembered, digests))
+    # A few descriptors stand for the encoders.
+    inputs = (dataset.images.digests(dataset.pool), given, *(p.numpy() for p in read(np.arange(min(len(given), 8)))))
+    remembered = partial(_remembered, [__version__, classes, *(xxh3_64_hexdigest(a.tobytes()) for a in inputs)])
+    balanced = None if settings.balanced == "auto" else settings.balanced
+
+    def candidates(share: float) -> list[Spread]:
+        columns = remembered(
+            [balanced, share], lambda: zip(*map(astuple, spread_at(read, given, classes, balanced, share)), strict=True)
+        )
+        return [Spread(*(value if value.ndim else value.item() for value in row)) for row in zip(*columns, strict=True)]
+
+    result = best_spread(candidates)
     settings.balanced = result.balanced
     unreached = int((result.labels < 0).sum())
     notice(
@@ -85,26 +99,23 @@ def _spread(
         f"and {'equal' if result.balanced else 'free'} class sizes; {result.cut:.1%} of edges join two classes."
         + (f" No label reaches {unreached:,} images." if unreached else "")
     )
+    (doubts,) = remembered(
+        ["doubt", result.balanced, result.final_share], lambda: [doubt(read, given, classes, result)]
+    )
+    notice(f"The given labels leave {doubts[given < 0].mean():.1%} of the unlabelled images in doubt.")
     known = np.flatnonzero(given >= 0)
     guessed = np.setdiff1d(surest(result, settings.keep), known)
     kept = np.concatenate([np.tile(known, max(round(_GIVEN_SHARE * len(guessed) / len(known)), 1)), guessed])
-    return dataset.pool[kept], result.labels[kept]
+    return FirstLabels(dataset.pool[kept], result.labels[kept], doubts)
 
 
-def _remembered(
-    digests: np.ndarray, read: Reader, given: np.ndarray, classes: int, balanced: bool | None, share: float
-) -> list[Spread]:
-    """`spread_at` through the cache. A few descriptors stand for the encoders."""
-    arrays = (digests, given, *(part.numpy() for part in read(np.arange(min(len(given), 8)))))
-    key = xxh3_64_hexdigest(
-        ascii([__version__, classes, balanced, share]).encode() + b"".join(a.tobytes() for a in arrays)
-    )
-    path = cache_folder("spreads") / f"{key}.npz"
+def _remembered(inputs: list[Any], question: list[Any], compute: Callable[[], Iterable[Any]]) -> list[np.ndarray]:
+    """The arrays that `compute` gives, through the cache."""
+    path = cache_folder("spreads") / f"{xxh3_64_hexdigest(ascii([inputs, question]).encode())}.npz"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            found = spread_at(read, given, classes, balanced, share)
+            arrays = compute()
             with replacing(path) as file:
-                np.savez(file, *zip(*map(astuple, found), strict=True))  # one array for each field
+                np.savez(file, *arrays)
     with np.load(path) as stored:
-        columns = list(stored.values())
-    return [Spread(*(value if value.ndim else value.item() for value in row)) for row in zip(*columns, strict=True)]
+        return list(stored.values())

@@ -1,0 +1,34 @@
+"""How far the given labels leave each image's class open.
+
+A group of images without a label goes to some class, and a model trained on that is as sure of it as of the rest.
+Spreading again from shaken starts shows which images could as well have gone elsewhere.
+"""
+
+import numpy as np
+
+from maskmatch_cli.features.graph import build_graph
+from maskmatch_cli.features.reduction import Reader, reduce
+from maskmatch_cli.features.spreading import POISSON_STEPS, Spread, Spreader
+
+_TRIALS, _ROUNDS = 8, 6
+_NOISE_STEPS = 25  # the noise is smoothed over the graph, so that it moves whole groups
+_SHAKE = 0.55  # at the median image, in deviations of the scores; chosen so that the mean doubt follows the error
+_LEAST_COVER = 0.05
+
+
+def doubt(read: Reader, given: np.ndarray, classes: int, result: Spread) -> np.ndarray:
+    """For each image, the share of the trials that give it another label than `result` does: [n]."""
+    vectors = reduce(read, len(given), result.final_share)
+    graph = build_graph(vectors)
+    spreader, degree = Spreader(vectors, graph, given, classes, result.balanced), graph.degree[:, None]
+    scores = spreader.poisson()
+    # The less that arrives at an image from labels of any class, the harder it is shaken.
+    cover = graph.diffuse((given >= 0)[:, None] / degree, POISSON_STEPS)  # [n, 1]
+    shake = _SHAKE * scores.std() / (cover / np.median(cover[cover > 0]) + _LEAST_COVER)
+
+    random, changed = np.random.default_rng(0), np.zeros(len(given), np.float32)
+    for _ in range(_TRIALS):
+        noise = graph.diffuse(random.standard_normal(scores.shape, np.float32) / np.sqrt(degree), _NOISE_STEPS)
+        noise -= noise.mean(0)
+        changed += spreader.refine(scores + shake * noise / noise.std(), _ROUNDS)[0] != result.labels
+    return np.where(spreader.reached, changed / _TRIALS, np.float32(1 - 1 / classes))
