@@ -35,8 +35,10 @@ def test_a_student_is_an_ordinary_run(cli, trained, monkeypatch):
     assert onnxruntime.InferenceSession("m.onnx").get_inputs()[0].shape[1:] == [3, 32, 32]
 
 
-@pytest.mark.parametrize("student", ["mobilenetv3_small_050", "dla46_c", "test_convnext", "levit_128s"])
-def test_students_with_other_heads(cli, trained, student):
+@pytest.mark.parametrize(
+    "student", ["mobilenetv3_small_050", "dla46_c", "test_convnext", "levit_128s", "repvit_m0_9", "repvgg_a0"]
+)
+def test_students_with_other_heads_and_stems(cli, trained, student):
     size = ["--set", "model.image_size=64"]
     run = cli("distill", trained.folder, "--student", student, *SHORT, *size, "--set", "train.steps=2", "--json").json
     assert cli("eval", run["run"], "--json").json["error"] == run["test_error"]

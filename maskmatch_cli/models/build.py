@@ -59,15 +59,17 @@ def pretrained_classifier(settings: EncoderSettings, preprocessing: Preprocessin
     backbone = _create(settings, preprocessing.image_size, num_classes=0, pretrained=from_hub)
     if settings.weights:
         _load_weights(backbone, settings.weights)
-    if preprocessing.rgb != [0, 1, 2] or preprocessing.channels != 3:
-        weights = backbone.state_dict()
+    weights, as_published = backbone.state_dict(), preprocessing.rgb == [0, 1, 2] and preprocessing.channels == 3
+    if not as_published:
         first = f"{backbone.pretrained_cfg['first_conv']}.weight"
         if first not in weights:
             raise UserError(f"model.name: {settings.name} takes RGB only. Choose a ViT, or three data.bands.")
         weights[first] = _for_bands(weights[first], preprocessing)
-        backbone = _create(settings, preprocessing.image_size, num_classes=0, in_chans=preprocessing.channels)
-        backbone.load_state_dict(weights)
-    backbone.reset_classifier(classes)
+    if as_published and is_plain_vit(backbone):
+        backbone.reset_classifier(classes)
+    else:  # some models reset to another head than they are built with, which no checkpoint would then fit
+        backbone = _create(settings, preprocessing.image_size, num_classes=classes, in_chans=preprocessing.channels)
+        backbone.load_state_dict(weights, strict=False)
     return _wrap(backbone, settings, preprocessing)
 
 

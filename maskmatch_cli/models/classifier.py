@@ -23,6 +23,7 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(std)[:, None, None], persistent=False)
         self.run_block: RunBlock = run_block  # the engine may put a compiled one in its place
         self.drop_rows = False  # see `on_rows`; the engine turns it on where it pays
+        self._layout = _fastest_safe_layout(backbone)
 
     @property
     def classes(self) -> int:
@@ -31,7 +32,7 @@ class Classifier(nn.Module):
     @property
     def linear(self) -> nn.Linear | None:
         """The last layer. Where a model ends in anything else, its logits serve as its features."""
-        last = self.backbone.get_classifier()
+        last = self.backbone.get_classifier() if self.classes else None
         return last if isinstance(last, nn.Linear) else None
 
     @property
@@ -43,7 +44,7 @@ class Classifier(nn.Module):
 
     def features(self, images: Tensor, path_draws: Tensor | None = None) -> Tensor:
         """What the head sees: [B, D]. path_draws: [B, depth, 2]; without them drop-path is off."""
-        tokens = self.backbone.forward_features(self.normalize(images).contiguous(memory_format=torch.channels_last))
+        tokens = self.backbone.forward_features(self.normalize(images).contiguous(memory_format=self._layout))
         return self.pool(tokens)
 
     def pool(self, tokens: Tensor) -> Tensor:
@@ -60,6 +61,15 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor, path_draws: Tensor | None = None) -> Tensor:
         return self.head(self.features(images, path_draws))
+
+
+def _fastest_safe_layout(backbone: nn.Module) -> torch.memory_format:
+    """Channels last, but for oneDNN's backward pass of a narrow, strided 1 x 1 convolution, which corrupts memory."""
+    risky = any(
+        isinstance(m, nn.Conv2d) and m.kernel_size == (1, 1) and m.stride != (1, 1) and m.in_channels // m.groups < 16
+        for m in backbone.modules()
+    )
+    return torch.contiguous_format if risky else torch.channels_last
 
 
 def full_precision(like: Tensor) -> torch.autocast:
