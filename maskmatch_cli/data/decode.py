@@ -5,29 +5,15 @@ Ordinary images come out as uint8 grey or RGB. Deeper ones keep their type and a
 
 import io
 import warnings
-from contextlib import suppress
 from functools import cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
-from simplejpeg import decode_jpeg
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from maskmatch_cli.data.items import Unreadable
 from maskmatch_cli.data.limits import MAX_PIXELS, check_pixels
 
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".heic",
-    ".heif",
-)
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif")
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "HEIF")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -58,10 +44,6 @@ def decode(data: bytes, size: int) -> tuple[np.ndarray, float | None]:
         pixels = png_decode(data)
         return pixels[:, :, : 3 if pixels.shape[2] > 2 else 1], None
     image.draft("RGB", (size, size))
-    if image.format == "JPEG" and image.mode == "RGB" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-        # The same pixels as Pillow's, without its copies under the GIL. Pillow judges a file with any flaw.
-        with suppress(ValueError):
-            return decode_jpeg(data, min_height=image.height, min_width=image.width), None
     ImageOps.exif_transpose(image, in_place=True)
     return np.atleast_3d(np.asarray(_plain(image))), None
 
