@@ -26,7 +26,7 @@ def class_names(entries: list[Entry], order: list[str] | None, source: str) -> l
         )
     if not trained:
         raise UserError(
-            f"{source} has no labelled training images. Put a few into one folder for each class, or list them in "
+            f"{source} has no labelled training images. Put a few into one folder for each class, or fill in "
             "a labels.csv of path,label. `maskmatch pick` chooses the ones most worth labelling."
         )
     if len(trained) == 1:

@@ -130,7 +130,8 @@ def _fill(
             advance(done)
     if not begun or len(todo) > len(unreadable):
         reused = len(items) - len(unreadable) - decoded
-        notice(f"Decoded {decoded:,} images" + (f"; {reused:,} were in the cache." if reused else "."))
+        cached = f"; {reused:,} were in the cache" * bool(reused)
+        notice(f"Decoded {decoded:,} images for {decoding.size} px{cached}.")
     return Store(index, np.memmap(path.with_suffix(".pixels"), np.uint8, "r"), unreadable)
 
 

@@ -63,7 +63,7 @@ class Hardware:
         return torch.mps.recommended_max_memory() // 8 if self.device.type == "mps" else 0
 
     def __str__(self) -> str:
-        name = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+        name = f"{platform.machine()} CPU, {torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
         if self.device.type != "cpu":
             name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "Apple GPU"
         return f"{ranks.count()} x " * (ranks.count() > 1) + f"{name}, {self.precision}"

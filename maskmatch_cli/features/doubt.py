@@ -10,9 +10,9 @@ from maskmatch_cli.features.graph import build_graph
 from maskmatch_cli.features.reduction import Reader, reduce
 from maskmatch_cli.features.spreading import POISSON_STEPS, Spread, Spreader
 
-_TRIALS, _ROUNDS = 8, 6
+_DRAWS, _ROUNDS = 6, 6  # each draw of noise is tried with both signs
 _NOISE_STEPS = 25  # the noise is smoothed over the graph, so that it moves whole groups
-_SHAKE = 0.55  # at the median image, in deviations of the scores; chosen so that the mean doubt follows the error
+_SHAKE = 0.6  # at the median image, in deviations of the scores; chosen so that the mean doubt follows the error
 _LEAST_COVER = 0.05
 
 
@@ -27,8 +27,10 @@ def doubt(read: Reader, given: np.ndarray, classes: int, result: Spread) -> np.n
     shake = _SHAKE * scores.std() / (cover / np.median(cover[cover > 0]) + _LEAST_COVER)
 
     random, changed = np.random.default_rng(0), np.zeros(len(given), np.float32)
-    for _ in range(_TRIALS):
+    for _ in range(_DRAWS):
         noise = graph.diffuse(random.standard_normal(scores.shape, np.float32) / np.sqrt(degree), _NOISE_STEPS)
         noise -= noise.mean(0)
-        changed += spreader.refine(scores + shake * noise / noise.std(), _ROUNDS)[0] != result.labels
-    return np.where(spreader.reached, changed / _TRIALS, np.float32(1 - 1 / classes))
+        noise *= shake / noise.std()
+        for start in (scores + noise, scores - noise):
+            changed += spreader.refine(start, _ROUNDS)[0] != result.labels
+    return np.where(spreader.reached, changed / (2 * _DRAWS), np.float32(1 - 1 / classes))

@@ -47,7 +47,10 @@ def evaluate(model: Model, data: str | Path | None = None) -> dict[str, Any]:
     for line in describe_duplicates(left_out):
         notice(line)
     if not scored.any():
-        raise UserError(f"No image of {source} is left to score. Name images that the model was not trained on.")
+        raise UserError(
+            f"No image of {source} is left to score. Name images that the model was not trained on, "
+            "or train again with these held out."
+        )
     split = entries[0].split if data is None else "data"
     return score(probabilities[scored], labels[scored], model.classes) | {
         "split": split,

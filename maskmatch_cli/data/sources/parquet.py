@@ -72,7 +72,7 @@ def _read(key: tuple[Path, str, str, int, int]) -> bytes:
     with _lock:  # else every thread would load the same row group
         data = _row_group(*key[:4])[key[4]].as_py()
     if data is None:
-        raise Unreadable("the row holds no image bytes")
+        raise Unreadable("the row holds no image bytes, at most a path; name the folder of the images instead")
     return data
 
 
