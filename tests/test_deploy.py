@@ -77,6 +77,7 @@ def test_predict_never_replaces_labels(cli, trained):
     assert Path("labels.csv").read_text() == "path,label\na.png,cat\n"
     for _ in range(2):
         cli("predict", trained.checkpoint, image, "--out", "out.csv")
+    assert "CSV or JSON" in cli("predict", trained.checkpoint, image, "--out", "out.xlsx", code=2).err
     before = Path("out.csv").read_text()
     cli("predict", trained.checkpoint, "missing.png", "--out", "out.csv", code=2)
     assert Path("out.csv").read_text() == before

@@ -90,6 +90,12 @@ def test_from_pick_to_train_and_back(cli, monkeypatch):
     assert sum(split == "test" for _, split in labels_of("p").values()) == 6
 
 
+def test_a_method_that_cannot_use_the_model_is_refused_before_embedding(cli):
+    cnn = sets({"model.name": "test_resnet", "model.patch_size": None})
+    assert "method.lambda_mae" in cli("train", photo_folder(Path("p")), *cnn, code=2).err
+    assert not Path(".cache/embeddings").exists()
+
+
 def test_pick_beside_class_folders_takes_unlabelled_images_only(cli):
     root = photo_folder(Path("p"), test=2)
     cli("pick", root, "--count", 5, "--out", "more.csv", *sets())

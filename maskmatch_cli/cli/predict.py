@@ -21,6 +21,8 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Classify images."""
+    if out and out.suffix.lower() not in (".csv", ".json", ".txt", ""):
+        raise UserError(f"--out {out}: predictions are written as CSV or JSON. End the name in .csv or .json.")
     from maskmatch_cli.files import replacing
     from maskmatch_cli.report.predictions import refuse_to_replace, write_csv, write_json
     from maskmatch_cli.workflows.predict import Prediction, load
@@ -55,6 +57,7 @@ def predict(
         if not counts["classified"]:
             raise UserError("None of the files could be read. The lines above say why.")
     unreadable = f"; {counts['unreadable']:,} could not be read" * bool(counts["unreadable"])
-    notice(f"Classified {counts['classified']:,} images{unreadable}." + (f" Wrote {out}" if out else ""))
+    images = f"{counts['classified']:,} image" + "s" * (counts["classified"] > 1)
+    notice(f"Classified {images}{unreadable}." + (f" Wrote {out}" if out else ""))
     if out and as_json:
         print_json(counts | {"out": str(out)})

@@ -19,7 +19,7 @@ from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.recipe.schema import Recipe
 from maskmatch_cli.runs.checkpoint import Checkpoint, open_checkpoint
 from maskmatch_cli.runs.folder import RunFolder
-from maskmatch_cli.workflows.stages import build_stages
+from maskmatch_cli.workflows.stages import build_stages, trial_stages
 from maskmatch_cli.workflows.warm_start import first_labels
 
 
@@ -31,6 +31,7 @@ def begin(recipe: Recipe, dataset: Dataset, hardware: Hardware) -> Checkpoint:
     torch.manual_seed(recipe.seed)
     classes, preprocessing = dataset.catalog.classes, dataset.images.preprocessing
     classifier = hardware.place(pretrained_classifier(recipe.model, preprocessing, len(classes)))
+    trial_stages(recipe, dataset, classifier)  # a method that does not suit the model is refused before the long part
     first = first_labels(recipe, dataset, classifier, hardware)
     return Checkpoint(
         recipe=recipe,
