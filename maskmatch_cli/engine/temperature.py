@@ -21,4 +21,4 @@ def fit_temperature(logits: Tensor, doubt: float) -> float:
 def apply_temperature(classifier: Classifier, temperature: float) -> None:
     """Folds it into the last layer, so that exports and students have it too."""
     for parameter in classifier.linear.parameters() if classifier.linear else ():
-        parameter /= temperature
+        parameter.div_(temperature)

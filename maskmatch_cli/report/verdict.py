@@ -32,7 +32,8 @@ def result_sentences(run: dict[str, Any], arrays: dict[str, np.ndarray]) -> list
     elif run["finished"]:
         sentences.append("There is no test set, so the error is unknown. Judge by the pictures, or label a test set.")
     if "doubt" in arrays:
-        sentences.append(f"The given labels leave {arrays['doubt']:.0%} of the unlabelled images in doubt.")
+        caution = "" if held_out else ", and others can be wrong too"
+        sentences.append(f"The given labels leave {arrays['doubt']:.0%} of the unlabelled images in doubt{caution}.")
     return sentences
 
 

@@ -19,8 +19,8 @@ from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.recipe.schema import Recipe
 from maskmatch_cli.runs.checkpoint import Checkpoint, open_checkpoint
 from maskmatch_cli.runs.folder import RunFolder
+from maskmatch_cli.workflows.first_labels import first_labels
 from maskmatch_cli.workflows.stages import build_stages, trial_stages
-from maskmatch_cli.workflows.warm_start import first_labels
 
 
 def begin(recipe: Recipe, dataset: Dataset, hardware: Hardware) -> Checkpoint:

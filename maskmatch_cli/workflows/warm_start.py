@@ -1,9 +1,9 @@
-"""What happens before the first step: labels are spread over the pool, and the head is fitted to them."""
+"""The warm start's first half: the given labels are spread over the pool's embeddings."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import astuple
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,55 +14,17 @@ from maskmatch_cli import __version__
 from maskmatch_cli.console import notice
 from maskmatch_cli.data.catalog import Catalog
 from maskmatch_cli.data.dataset import Dataset
-from maskmatch_cli.data.draws import generator
 from maskmatch_cli.engine.hardware import Hardware
 from maskmatch_cli.features.doubt import doubt
-from maskmatch_cli.features.head import fit_head
 from maskmatch_cli.features.reduction import Reader
 from maskmatch_cli.features.spreading import Spread, best_spread, spread_at, surest
 from maskmatch_cli.files import cache_folder, replacing
 from maskmatch_cli.models.build import pretrained_classifier
-from maskmatch_cli.models.classifier import Classifier
-from maskmatch_cli.recipe.methods import DistillSettings
 from maskmatch_cli.recipe.schema import Recipe
 from maskmatch_cli.workflows.embeddings import Embeddings
 from maskmatch_cli.workflows.prepare import open_images
-from maskmatch_cli.workflows.teacher import teacher_labels
 
 _GIVEN_SHARE = 0.05  # of the labelled batches, at least
-# The head is fitted to this many images: cheap ones that are embedded already, or ones embedded for it.
-_HEAD_IMAGES_AT_HAND, _HEAD_IMAGES_A_CLASS = 50_000, 100
-
-
-class FirstLabels(NamedTuple):
-    """What labelled batches draw from."""
-
-    rows: np.ndarray
-    labels: np.ndarray
-    doubt: np.ndarray | None = None  # of each image of the pool, where labels were spread
-
-
-def first_labels(recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware) -> FirstLabels:
-    """Also fits `classifier`'s head to them, and settles the one `auto` that takes the spreading to decide."""
-    first = FirstLabels(dataset.labeled, dataset.labels[dataset.labeled])
-    if isinstance(recipe.method, DistillSettings):
-        first = FirstLabels(dataset.pool, teacher_labels(recipe.method, dataset, hardware))
-    elif recipe.warm_started and len(first.rows) < len(dataset.pool):
-        first = _spread(recipe, dataset, classifier, hardware)
-    if recipe.warm_start.balanced == "auto":  # nothing was spread
-        recipe.warm_start.balanced = False
-    if recipe.model.head == "fitted" and (head := classifier.linear):
-        encoders = recipe.warm_start.encoders or [recipe.model]
-        at_hand = recipe.warm_started and any(
-            dict(encoder).items() <= dict(recipe.model).items() for encoder in encoders
-        )
-        limit = _HEAD_IMAGES_AT_HAND if at_hand else _HEAD_IMAGES_A_CLASS * classifier.classes
-        chosen = np.sort(generator(recipe.seed, "head").permutation(len(first.rows))[:limit])
-        features = Embeddings(classifier, dataset.images, first.rows[chosen], hardware).features()
-        targets = torch.from_numpy(first.labels[chosen])
-        weight, bias = fit_head(features, targets, classifier.classes)
-        head.load_state_dict({"weight": weight, "bias": bias})
-    return first
 
 
 def encoder_reader(recipe: Recipe, catalog: Catalog, rows: np.ndarray, hardware: Hardware) -> Reader:
@@ -76,8 +38,9 @@ def encoder_reader(recipe: Recipe, catalog: Catalog, rows: np.ndarray, hardware:
     return lambda positions: [one.read(positions) for one in embeddings]
 
 
-def _spread(recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: Hardware) -> FirstLabels:
-    settings, given, classes = recipe.warm_start, dataset.labels[dataset.pool], classifier.classes
+def spread_labels(recipe: Recipe, dataset: Dataset, hardware: Hardware) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows to train on, their labels, and the doubt about each image of the pool."""
+    settings, given, classes = recipe.warm_start, dataset.labels[dataset.pool], len(dataset.catalog.classes)
     read = encoder_reader(recipe, dataset.catalog, dataset.pool, hardware)
     notice("Spreading the labels over the neighbour graph.")
     # A few descriptors stand for the encoders.
@@ -106,7 +69,7 @@ def _spread(recipe: Recipe, dataset: Dataset, classifier: Classifier, hardware: 
     known = np.flatnonzero(given >= 0)
     guessed = np.setdiff1d(surest(result, settings.keep), known)
     kept = np.concatenate([np.tile(known, max(round(_GIVEN_SHARE * len(guessed) / len(known)), 1)), guessed])
-    return FirstLabels(dataset.pool[kept], result.labels[kept], doubts)
+    return dataset.pool[kept], result.labels[kept], doubts
 
 
 def _remembered(inputs: list[Any], question: list[Any], compute: Callable[[], Iterable[Any]]) -> list[np.ndarray]:
