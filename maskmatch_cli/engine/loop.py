@@ -156,7 +156,8 @@ def _diverged(step: int) -> RunFailed:
 def _detail(means: Record, speed: float) -> str:
     losses = "  ".join(f"{key[5:]} {value:.3f}" for key, value in means.items() if key.startswith("loss_"))
     text = f"loss {means['loss']:.3f}  {losses}\n{speed:,.0f} images/s"
-    if "threshold" in means:
+    if means.get("threshold"):
         text += f"  threshold {means['threshold']:.2f}"
+    if "utilization_actual" in means:
         text += f"  utilization {means['utilization_actual']:.0%} / {means['utilization_theoretical']:.0%}"
     return text

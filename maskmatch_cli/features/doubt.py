@@ -10,9 +10,9 @@ from maskmatch_cli.features.graph import build_graph
 from maskmatch_cli.features.reduction import Reader, reduce
 from maskmatch_cli.features.spreading import POISSON_STEPS, Spread, Spreader
 
-_DRAWS, _ROUNDS = 6, 6  # each draw of noise is tried with both signs
+_DRAWS = 6  # each draw of noise is tried with both signs
 _NOISE_STEPS = 25  # the noise is smoothed over the graph, so that it moves whole groups
-_SHAKE = 0.6  # at the median image, in deviations of the scores; chosen so that the mean doubt follows the error
+_SHAKE = 0.55  # at the median image, in deviations of the scores; chosen so that the mean doubt follows the error
 _LEAST_COVER = 0.05
 
 
@@ -32,5 +32,5 @@ def doubt(read: Reader, given: np.ndarray, classes: int, result: Spread) -> np.n
         noise -= noise.mean(0)
         noise *= shake / noise.std()
         for start in (scores + noise, scores - noise):
-            changed += spreader.refine(start, _ROUNDS)[0] != result.labels
+            changed += spreader.refine(start)[0] != result.labels
     return np.where(spreader.reached, changed / (2 * _DRAWS), np.float32(1 - 1 / classes))

@@ -45,7 +45,7 @@ def best_spread(candidates: Callable[[float], list[Spread]]) -> Spread:
 
 def spread(vectors: Tensor, graph: Graph, given: np.ndarray, classes: int, balanced: bool) -> Spread:
     spreader = Spreader(vectors, graph, given, classes, balanced)
-    labels, scores = spreader.refine(spreader.poisson(), _ROUNDS)
+    labels, scores = spreader.refine(spreader.poisson())
     members = spreader.memberships(labels)
     staying = ((graph.walk @ members) * members).sum(0) / members.sum(0).clip(1)
     second, first = np.partition(scores, -2, axis=1)[:, -2:].T
@@ -72,9 +72,9 @@ class Spreader:
         scores = self.graph.diffuse(sources, POISSON_STEPS)
         return scores - scores.mean(0)
 
-    def refine(self, scores: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+    def refine(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The graph only sees near neighbours. A linear fit sees whole classes, and takes back stray clusters."""
-        for _ in range(rounds):
+        for _ in range(_ROUNDS):
             targets = self.memberships(self._decide(scores))
             # Dividing by a class's size pulls sizes together; its root only keeps small classes from vanishing.
             targets /= targets.mean(0).clip(1e-9) ** (1 if self.balanced else 0.5)
