@@ -4,6 +4,9 @@ A group of images without a label goes to some class, and a model trained on tha
 Spreading again from shaken starts shows which images could as well have gone elsewhere.
 """
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
 from maskmatch_cli.features.graph import build_graph
@@ -14,6 +17,7 @@ _DRAWS = 6  # each draw of noise is tried with both signs
 _NOISE_STEPS = 25  # the noise is smoothed over the graph, so that it moves whole groups
 _SHAKE = 0.55  # at the median image, in deviations of the scores; chosen so that the mean doubt follows the error
 _LEAST_COVER = 0.05
+_SCORES_AT_ONCE = 2**23
 
 
 def doubt(read: Reader, given: np.ndarray, classes: int, result: Spread) -> np.ndarray:
@@ -26,11 +30,17 @@ def doubt(read: Reader, given: np.ndarray, classes: int, result: Spread) -> np.n
     cover = graph.diffuse((given >= 0)[:, None] / degree, POISSON_STEPS)  # [n, 1]
     shake = _SHAKE * scores.std() / (cover / np.median(cover[cover > 0]) + _LEAST_COVER)
 
-    random, changed = np.random.default_rng(0), np.zeros(len(given), np.float32)
-    for _ in range(_DRAWS):
-        noise = graph.diffuse(random.standard_normal(scores.shape, np.float32) / np.sqrt(degree), _NOISE_STEPS)
-        noise -= noise.mean(0)
-        noise *= shake / noise.std()
-        for start in (scores + noise, scores - noise):
-            changed += spreader.refine(start)[0] != result.labels
+    random = np.random.default_rng(0)
+
+    def starts() -> Iterator[np.ndarray]:
+        for _ in range(_DRAWS):
+            noise = random.standard_normal((len(given), classes), np.float32)
+            noise = graph.diffuse(noise / np.sqrt(degree), _NOISE_STEPS)
+            noise -= noise.mean(0)
+            noise *= shake / noise.std()
+            yield from (scores + noise[:, None], scores - noise[:, None])
+
+    waiting, changed = starts(), np.zeros(len(given), np.float32)
+    while together := list(islice(waiting, max(_SCORES_AT_ONCE // scores.size, 1))):
+        changed += (spreader.refine(np.concatenate(together, 1))[0] != result.labels[:, None]).sum(1)
     return np.where(spreader.reached, changed / (2 * _DRAWS), np.float32(1 - 1 / classes))

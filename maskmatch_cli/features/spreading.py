@@ -46,14 +46,17 @@ def best_spread(candidates: Callable[[float], list[Spread]]) -> Spread:
 def spread(vectors: Tensor, graph: Graph, given: np.ndarray, classes: int, balanced: bool) -> Spread:
     spreader = Spreader(vectors, graph, given, classes, balanced)
     labels, scores = spreader.refine(spreader.poisson())
-    members = spreader.memberships(labels)
+    members = spreader.memberships(labels)[:, 0]
     staying = ((graph.walk @ members) * members).sum(0) / members.sum(0).clip(1)
-    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-    return Spread(labels, first - second, 1 - float(staying.mean()), balanced)
+    second, first = np.partition(scores[:, 0], -2, axis=1)[:, -2:].T
+    return Spread(labels[:, 0], first - second, 1 - float(staying.mean()), balanced)
 
 
 class Spreader:
-    """The two halves of spreading: a first guess from the graph, and its refinement. Scores are [n, C]."""
+    """The two halves of spreading: a first guess from the graph, and its refinement.
+
+    Scores are [n, T, C] and labels [n, T], for T trials at once: reading the vectors costs more than using them.
+    """
 
     def __init__(self, vectors: Tensor, graph: Graph, given: np.ndarray, classes: int, balanced: bool) -> None:
         self.vectors, self.graph, self.given, self.classes, self.balanced = vectors, graph, given, classes, balanced
@@ -70,7 +73,7 @@ class Spreader:
         sources[self.known] = (self._identity - 1 / self.classes)[labels] / np.bincount(labels)[labels, None]
         sources /= self.graph.degree[:, None]
         scores = self.graph.diffuse(sources, POISSON_STEPS)
-        return scores - scores.mean(0)
+        return (scores - scores.mean(0))[:, None]
 
     def refine(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The graph only sees near neighbours. A linear fit sees whole classes, and takes back stray clusters."""
@@ -78,19 +81,21 @@ class Spreader:
             targets = self.memberships(self._decide(scores))
             # Dividing by a class's size pulls sizes together; its root only keeps small classes from vanishing.
             targets /= targets.mean(0).clip(1e-9) ** (1 if self.balanced else 0.5)
+            shape, targets = targets.shape, targets.reshape(len(targets), -1)
             offset = targets.mean(0)
             weights = self._inverse @ (self.vectors.T @ torch.from_numpy(targets - offset))
             scores = fitted = (self.vectors @ weights).numpy() + offset
             for _ in range(_SMOOTHING_STEPS):
                 scores = _SMOOTHING * (self.graph.walk @ scores) + (1 - _SMOOTHING) * fitted
+            scores = scores.reshape(shape)
         return self._decide(scores), scores
 
     def memberships(self, labels: np.ndarray) -> np.ndarray:
-        return self._identity[labels] * self.reached[:, None]
+        return self._identity[labels] * self.reached[:, None, None]
 
     def _decide(self, scores: np.ndarray) -> np.ndarray:
-        labels = np.where(self.reached, scores.argmax(1), -1)
-        labels[self.known] = self.given[self.known]
+        labels = np.where(self.reached[:, None], scores.argmax(2), -1)
+        labels[self.known] = self.given[self.known, None]
         return labels
 
 
