@@ -12,7 +12,7 @@ from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.pipeline.embed import embed_pool, index_of
 from maskmatch_cli.pipeline.resolve import resolve
 from maskmatch_cli.pool.label_inference import infer_labels
-from maskmatch_cli.pool.picking import choose
+from maskmatch_cli.pool.picking import Picker
 from maskmatch_cli.pool.predictors import Labels
 from maskmatch_cli.recipe.loading import load_recipe
 
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     for count in (20, 40):
         for seed in (0, 1, 2):
             choices = {
-                "picked": choose(index, count, np.zeros(len(pool), bool), seed),
+                "picked": Picker(index).choose(count, positions < 0, positions >= 0, seed=seed),
                 "random": generator(seed, "pick").permutation(positions)[:count],
                 "random by class": draw_labeled(positions, truth, count // 10, seed, shuffle_first=True),
             }

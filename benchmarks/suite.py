@@ -18,7 +18,7 @@ from probe import compare
 
 import maskmatch_cli
 from maskmatch_cli.console import stderr
-from maskmatch_cli.inference.scores import calibration
+from maskmatch_cli.inference.scores import calibration, wilson_interval
 from maskmatch_cli.recipe.loading import parse_overrides
 
 SETS = sorted(path.stem for path in Path(__file__).with_name("suite_data").glob("*.csv"))
@@ -54,8 +54,7 @@ def run_once(folder: Path, name: str, budget: int, seed: int, wrong: float, over
     result |= {"set": name, "budget": budget, "seconds": run.summary["seconds"], "covered": False}
     result |= {"mistakes": len(mistakes), "listed": len(listed), "found": len(mistakes & listed), "labels": count}
     if estimate:
-        share = estimate["value"] / 100
-        wilson = 2 * 1.96 * np.sqrt(share * (1 - share) / count + 1.96**2 / (4 * count**2)) / (1 + 1.96**2 / count)
+        wilson = np.ptp(wilson_interval(estimate["value"] / 100, count))
         result["covered"] = estimate["low"] <= result["error"] <= estimate["high"]
         result["width"] = (estimate["high"] - estimate["low"]) / 100 / wilson
     print(f"{name}, budget {budget}, seed {seed}: {result['error']:.2f}%, estimated {estimate}", flush=True)

@@ -1,9 +1,11 @@
 """Notices and progress on stderr: live on a terminal, plain lines elsewhere."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console, Group
@@ -16,7 +18,10 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES = float(os.environ.get("MASKMATCH_PROGRESS_SECONDS") or 10)
+
+# Also told of all progress in this thread: the title, how much is done, the total, and the same in words.
+progress_listener: ContextVar[Callable[[str, int, int, str], None] | None] = ContextVar("listener", default=None)
 
 
 def printable(text: str) -> str:
@@ -63,6 +68,8 @@ def progress(title: str, total: int, start: int = 0) -> Iterator[Callable[..., N
     def advance(done: int, detail: str = "") -> None:
         nonlocal state, last_line
         state = (done, detail)
+        if listener := progress_listener.get():
+            listener(title, done, total, count())
         if not stderr.is_terminal and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             notice(" | ".join([f"{title} {count()}", *detail.splitlines()]))

@@ -9,11 +9,25 @@ from typing import Annotated
 import typer
 
 from maskmatch_cli import __version__
-from maskmatch_cli.cli import cache, check, distill, evaluate, export, pick, predict, recipes, report, sweep, train
+from maskmatch_cli.cli import (
+    cache,
+    check,
+    distill,
+    evaluate,
+    export,
+    label,
+    pick,
+    predict,
+    recipes,
+    report,
+    sweep,
+    train,
+)
 from maskmatch_cli.console import notice, stderr
 from maskmatch_cli.errors import Failure, Stopped, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("label")(label.label)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("report")(report.report)

@@ -9,6 +9,7 @@ import typer
 RecipeArgument = Annotated[
     str, typer.Argument(metavar="RECIPE", help="A TOML file, a bundled recipe's name, or a folder of images.")
 ]
+ImagesArgument = Annotated[str, typer.Argument(metavar="PATH", help="A folder of images, or a recipe that names them.")]
 CheckpointArgument = Annotated[Path, typer.Argument(metavar="CKPT", help="A run's ckpt.pt, or its folder.")]
 SetOption = Annotated[
     list[str] | None,

@@ -3,15 +3,17 @@ from typing import Annotated
 
 import typer
 
-from maskmatch_cli.cli.options import JsonOption, SetOption, checked_overrides, print_json
+from maskmatch_cli.cli.options import ImagesArgument, JsonOption, SetOption, checked_overrides, print_json
 from maskmatch_cli.console import show
 
 
 def pick(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A folder of images, or a recipe that names them.")],
+    path: ImagesArgument,
     count: Annotated[int, typer.Option(min=1, help="How many images to choose.")],
     out: Annotated[Path, typer.Option(help="The labels CSV to add rows to.")],
-    run: Annotated[Path | None, typer.Option(help="A trained run: prefer images that it is unsure of.")] = None,
+    run: Annotated[
+        Path | None, typer.Option(help="Ask this run what is uncertain, in place of the labels so far.")
+    ] = None,
     random: Annotated[bool, typer.Option("--random", help="Draw at random, as a fair test set needs.")] = False,
     assignments: SetOption = None,
     as_json: JsonOption = False,

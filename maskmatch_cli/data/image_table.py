@@ -13,7 +13,8 @@ from maskmatch_cli.data.splits import HELD_OUT, IGNORE, TEST, TRAIN, UNKNOWN, UN
 from maskmatch_cli.errors import UserError
 
 SPLITS = (TRAIN, UNKNOWN, VAL, TEST, IGNORE)  # where sources disagree, the later of these wins
-CHOSEN = ("", "random", "picked", "bulk")
+RANDOM, PICKED, BULK = "random", "picked", "bulk"
+CHOSEN = ("", RANDOM, PICKED, BULK)
 
 
 class Rank(IntEnum):

@@ -34,7 +34,7 @@ def class_names(trained: set[str], held_out: set[str], order: list[str] | None, 
     """From the labels of the training images and of the held-out ones."""
     spellings: dict[str, list[str]] = {}
     for name in sorted(trained | held_out):
-        spellings.setdefault(_folded(name), []).append(name)
+        spellings.setdefault(folded(name), []).append(name)
     if clashes := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
         raise UserError(
             f"{source}: these classes differ only in case or spacing. Spell each one way:{listing(clashes)}"
@@ -51,7 +51,7 @@ def class_names(trained: set[str], held_out: set[str], order: list[str] | None, 
 
 def untrained_classes(held_out: set[str], classes: list[str], declared: Collection[str], source: str) -> list[str]:
     """The held-out classes that have no training label. One that looks like a misspelling is refused."""
-    unknown, known = sorted(held_out - set(classes)), {_folded(name): name for name in classes}
+    unknown, known = sorted(held_out - set(classes)), {folded(name): name for name in classes}
     if unknown and len(unknown) == len(held_out) > 1:
         raise UserError(
             f"{source}: no held-out class is one of the model's. Held out are {', '.join(unknown[:10])}; the model's "
@@ -60,8 +60,8 @@ def untrained_classes(held_out: set[str], classes: list[str], declared: Collecti
     lines = []
     for name in unknown:
         # Names that differ in a number, such as class_3 and class_4, are different classes.
-        alike = [folded for folded in known if _numbers(folded) == _numbers(name)]
-        near = get_close_matches(_folded(name), alike, 1, 0.8) or [
+        alike = [other for other in known if _numbers(other) == _numbers(name)]
+        near = get_close_matches(folded(name), alike, 1, 0.8) or [
             one for one in alike if one.isdigit() and name.isdigit()
         ]
         if near and name not in declared:
@@ -74,7 +74,7 @@ def untrained_classes(held_out: set[str], classes: list[str], declared: Collecti
     return unknown
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return " ".join(normalize("NFKC", name).casefold().split())
 
 

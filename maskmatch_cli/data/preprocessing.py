@@ -40,18 +40,23 @@ class Preprocessing:
     def decoding(self) -> Decoding:
         return decoding_for(self.image_size, self.crop, self.interpolation, self.nodata)
 
-    def apply(self, pixels: np.ndarray, training: bool = False) -> Tensor:
-        """Decoded [..., H, W, bands] to uint8 [..., channels, S, S]. For `training`, the frame that views crop."""
+    def to_8_bits(self, pixels: np.ndarray) -> np.ndarray:
+        """Decoded [..., bands] to uint8 [..., channels]."""
         if band_count(pixels.shape[-1]) != self.file_bands:
             raise Unreadable(f"has {pixels.shape[-1]} bands, and the model takes images with {self.file_bands}")
         pixels = select_bands(pixels, self.bands)
-        if pixels.dtype == np.uint8 and self.deep_only:
-            raise Unreadable("has 8 bits, and the model was trained on deeper images. Use the original files")
-        if pixels.dtype != np.uint8:
-            if self.scale is None:
-                raise Unreadable("has more than 8 bits, and the model was trained on 8-bit images")
-            low, high = np.array(self.scale, np.float32).T
-            pixels = np.nan_to_num((pixels - low) / (high - low) * 255).clip(0, 255).round().astype(np.uint8)
+        if pixels.dtype == np.uint8:
+            if self.deep_only:
+                raise Unreadable("has 8 bits, and the model was trained on deeper images. Use the original files")
+            return pixels
+        if self.scale is None:
+            raise Unreadable("has more than 8 bits, and the model was trained on 8-bit images")
+        low, high = np.array(self.scale, np.float32).T
+        return np.nan_to_num((pixels - low) / (high - low) * 255).clip(0, 255).round().astype(np.uint8)
+
+    def apply(self, pixels: np.ndarray, training: bool = False) -> Tensor:
+        """Decoded [..., H, W, bands] to uint8 [..., channels, S, S]. For `training`, the frame that views crop."""
+        pixels = self.to_8_bits(pixels)
         images = channels_first(pixels if pixels.ndim == 4 else pixels[None])
         size = self.decoding.size if training else self.image_size
         if self.crop and not training:

@@ -18,7 +18,7 @@ from maskmatch_cli.data.sources import read_source
 from maskmatch_cli.data.sources.tree import file_item, is_tree
 from maskmatch_cli.data.splits import HELD_OUT, IGNORE, TEST, TRAIN, UNLABELED, VAL
 from maskmatch_cli.data.tables.applying import Matched, apply_table, match_table
-from maskmatch_cli.data.tables.cells import NotATable
+from maskmatch_cli.data.tables.cells import NotATable, decode_text
 from maskmatch_cli.data.tables.discovery import Skipped, read_document, split_of_document
 from maskmatch_cli.data.tables.matching import Matcher, relative_path
 from maskmatch_cli.errors import UserError
@@ -29,17 +29,20 @@ from maskmatch_cli.suffixes import OTHER_TABLE_SUFFIXES, TABLE_SUFFIXES
 _IN_SOURCE, _NAMED_BY_TABLE, _IN_POOL, _IN_TEST_SET, _REPLACED = range(5)
 
 
-def resolve_images(settings: DataSettings, strict: bool = True, also_listing: Sequence[Path] = ()) -> ImageTable:
+def resolve_images(
+    settings: DataSettings, strict: bool = True, also_listing: Sequence[Path] = (), edited: Path | None = None
+) -> ImageTable:
     """Without `strict`, a folder whose meaning is unclear is held out or unlabelled, and not refused.
 
-    The images that the tables in `also_listing` name are marked as listed, and nothing more.
+    The images that the tables in `also_listing` name are marked as listed, and nothing more. The labels and
+    splits in the table `edited` are left to the caller, who is about to change them.
     """
     for key in ("source", "labels", "unlabeled", "test"):
         value = getattr(settings, key)
         if value and value not in BENCHMARKS and not os.path.exists(value):
             known = f", or name a benchmark: {', '.join(BENCHMARKS)}" if key == "source" else ""
             raise UserError(f"data.{key}: {value} does not exist. Correct the path{known}.")
-    images = _Resolver(settings, strict).resolve(also_listing)
+    images = _Resolver(settings, strict).resolve(also_listing, edited)
     if not len(images):
         raise UserError(
             f"{settings.source} holds no images. JPEG, PNG, WebP, AVIF, BMP, GIF, TIFF and HEIC files are read."
@@ -71,11 +74,21 @@ def source_root(settings: DataSettings) -> Path:
     return Path(settings.source).parent if is_table(settings.source) else Path(settings.source)
 
 
+def source_folder(settings: DataSettings) -> Path | None:
+    """That root, if it is a folder of files."""
+    root = source_root(settings)
+    return root if settings.source not in BENCHMARKS and root.is_dir() else None
+
+
+def _has_text(path: Path) -> bool:
+    return path.exists() and bool(decode_text(path.read_bytes(), str(path)).strip())
+
+
 class _Resolver:
     def __init__(self, settings: DataSettings, strict: bool, for_scoring: bool = False, as_pool: bool = False) -> None:
         self.settings, self.strict, self.for_scoring, self.as_pool = settings, strict, for_scoring, as_pool
         self.root, self.images = source_root(settings), ImageTable()
-        self.folder = self.root if settings.source not in BENCHMARKS and self.root.is_dir() else None
+        self.folder = source_folder(settings)
         self.labels_file = settings.labels or (settings.source if is_table(settings.source) else None)
         self.test_file = settings.test if settings.test and is_table(settings.test) else None
         self.test_source = None if self.test_file else settings.test
@@ -83,7 +96,7 @@ class _Resolver:
         self.stage = np.empty(0, np.int8)  # of each row: how it came to be listed
         self.unclear_tables: list[str] = []
 
-    def resolve(self, also_listing: Sequence[Path] = ()) -> ImageTable:
+    def resolve(self, also_listing: Sequence[Path] = (), edited: Path | None = None) -> ImageTable:
         images, settings = self.images, self.settings
         own_files = [self._prefix(Path(path))[:-1] for path in (settings.unlabeled, self.test_source) if path]
         source = read_source(
@@ -95,7 +108,8 @@ class _Resolver:
             self._add_pool(Path(settings.unlabeled))
         test_rows = self._add_test_source(self.test_source) if self.test_source else None
 
-        tables = self._read_tables([] if self.for_scoring and self.labels_file else source.documents)
+        tables = self._read_tables([] if self.for_scoring and self.labels_file else source.documents, edited)
+        own = self._match(self._table_item(edited), edited, Rank.NAMED_TABLE) if edited and _has_text(edited) else []
         if source.splits:
             self._apply_own_labels(source)
         else:
@@ -108,8 +122,10 @@ class _Resolver:
                 for_training=not self.for_scoring,
                 unclear_table=next(iter(self.unclear_tables), ""),
             )
-            apply_folders(images, len(source.items), tables, rules)
-        for table in tables:
+            apply_folders(images, len(source.items), tables + own, rules)
+        for table in own:  # its groups still count
+            table.table.rows = [row._replace(label=None, split=TRAIN) for row in table.table.rows]
+        for table in tables + own:
             apply_table(images, table, settings.classes)
         if self.for_scoring and self.labels_file:  # only the rows of the file that was named
             images.scored[:] = False
@@ -188,14 +204,14 @@ class _Resolver:
         if self.test_source:
             self.stage[replaced] = _REPLACED
 
-    def _read_tables(self, documents: list[Item]) -> list[Matched]:
-        """Those that lie in the source, then those that the recipe names."""
+    def _read_tables(self, documents: list[Item], edited: Path | None) -> list[Matched]:
+        """Those that lie in the source, then those that the recipe names. `edited` is left out."""
         named = [Path(path) for path in (self.labels_file, self.test_file) if path]
         test_prefix = self._prefix(Path(self.test_source)) if self.test_source else None
-        tables = []
+        tables, not_found = [], {path.resolve() for path in (*named, edited) if path}
         for item in documents:
             path = self.root / item.name
-            if path.resolve() in map(Path.resolve, named) or (test_prefix and item.name.startswith(test_prefix)):
+            if path.resolve() in not_found or (test_prefix and item.name.startswith(test_prefix)):
                 continue
             # In a pool, or where the recipe names the labels, a training table can only hold images out.
             replaced = bool(self.as_pool or self.labels_file) and split_of_document(item.name) == TRAIN
@@ -205,7 +221,7 @@ class _Resolver:
                 if not replaced:
                     raise
                 self.images.notes.append(f"Not read, as data.labels names another file: {error}")
-        if self.labels_file:
+        if self.labels_file and not (edited and edited.resolve() == named[0].resolve()):
             tables += self._match(self._table_item(named[0]), named[0], Rank.NAMED_TABLE)
         if self.test_file:
             for table in self._match(self._table_item(named[-1]), named[-1], Rank.NAMED_TABLE):

@@ -1,14 +1,24 @@
 """Scores of predictions against labels. Errors are in percent."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 _BINS = 15
+_Z = 1.959964
 
 
 def error_rate(probabilities: np.ndarray, labels: np.ndarray) -> float:
     return 100 * float((probabilities.argmax(1) != labels).mean())
+
+
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """The 95% interval of a share of `count` trials. SciPy's takes whole numbers of them only."""
+    centre = share + _Z**2 / (2 * count)
+    half = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
+    low, high = ((centre + sign * half) / (1 + _Z**2 / count) for sign in (-1, 1))
+    return max(low, 0.0), min(high, 1.0)
 
 
 def confusion_counts(probabilities: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -28,16 +38,14 @@ def calibration(probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, n
 
 def score(probabilities: np.ndarray, labels: np.ndarray, classes: list[str]) -> dict[str, Any]:
     """`classes` may go on past the model's own, with held-out ones that it cannot predict."""
-    from scipy.stats import binomtest
-
     confusion = confusion_counts(probabilities, labels, len(classes))
     counts, right = confusion.sum(1).tolist(), confusion.diagonal().tolist()
     errors = [100 * (1 - hit / count) if count else None for hit, count in zip(right, counts, strict=True)]
-    interval = binomtest(len(labels) - sum(right), len(labels)).proportion_ci(method="wilson")
+    interval = wilson_interval(1 - sum(right) / len(labels), len(labels))
     in_top5 = (np.argsort(-probabilities, 1)[:, :5] == labels[:, None]).any(1)
     return {
         "error": error_rate(probabilities, labels),
-        "error_interval": [100 * float(interval.low), 100 * float(interval.high)],
+        "error_interval": [100 * end for end in interval],
         "balanced_error": float(np.mean([error for error in errors if error is not None])),
         "top5_error": 100 * float((~in_top5).mean()),
         "calibration_error": calibration(probabilities, labels)[0],

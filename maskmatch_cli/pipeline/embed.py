@@ -26,6 +26,8 @@ def embed_pool(recipe: ResolvedRecipe, catalog: Catalog, rows: np.ndarray, hardw
     return embeddings
 
 
-def index_of(embeddings: Sequence[Embeddings]) -> PoolIndex:
+def index_of(embeddings: Sequence[Embeddings], **options: int) -> PoolIndex:
     key = cache_key(*(one.key for one in embeddings))
-    return PoolIndex.build(lambda positions: [one.read(positions) for one in embeddings], len(embeddings[0]), key)
+    return PoolIndex.build(
+        lambda positions: [one.read(positions) for one in embeddings], len(embeddings[0]), key, **options
+    )

@@ -15,9 +15,9 @@ from maskmatch_cli.inference.calibration import fit_temperature
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.pipeline.embed import embed_pool, index_of
 from maskmatch_cli.pool.embeddings import Embeddings
-from maskmatch_cli.pool.estimate import SUSPECT_FROM, advice, error_interval, error_on_new_images, error_probabilities
+from maskmatch_cli.pool.estimate import advice, error_interval, error_on_new_images, error_probabilities, suspects
 from maskmatch_cli.pool.head import RidgeHead, fit_ridge_head
-from maskmatch_cli.pool.label_inference import InferredLabels, infer_labels
+from maskmatch_cli.pool.label_inference import InferredLabels, infer_labels, spread_labels
 from maskmatch_cli.pool.predictors import Labels
 from maskmatch_cli.pool.reduction import chunks
 from maskmatch_cli.recipe.schema import ResolvedRecipe
@@ -50,8 +50,9 @@ def label_pool(
     notice(f"Cross-validating on the given labels, to choose what to trust for {counted(len(rows), 'image')}.")
     positions = np.flatnonzero(dataset.labels[rows] >= 0)
     labeled = rows[positions]
-    given = Labels(positions, dataset.labels[labeled], classifier.classes, dataset.catalog.images.group[labeled])
-    inferred = infer_labels(index_of(embeddings), given, recipe.warm_start.balanced)
+    table, index = dataset.catalog.images, index_of(embeddings)
+    given = Labels(positions, dataset.labels[labeled], classifier.classes, table.group[labeled], table.chosen[labeled])
+    inferred = infer_labels(index, given, spread_labels(index, given, recipe.warm_start.balanced))
     trusted, uncertainty = inferred.trusted, error_probabilities(inferred)
     if (outvoted := len(given.values) - len(trusted.values)) and (recipe.frozen or recipe.warm_started):
         notice(f"Training without {counted(outvoted, 'given label')} that the others strongly contradict.")
@@ -99,9 +100,8 @@ def _assess(inferred: InferredLabels, error: float, in_pool: np.ndarray, classes
         value, low, high = (round(100 * share, 2) for share in (error, *interval))
         estimate = {"value": value, "low": low, "high": high, "of": "frozen"}
     looks_like = inferred.held_out.argmax(1)
-    listed = np.flatnonzero((inferred.wrong >= SUSPECT_FROM) & (looks_like != inferred.given.values))
-    suspects = [
+    listed = [
         (int(in_pool[inferred.given.positions[i]]), int(looks_like[i]), round(float(inferred.wrong[i]), 3))
-        for i in listed[np.argsort(-inferred.wrong[listed], kind="stable")]
+        for i in suspects(inferred)
     ]
-    return Assessment(estimate, advice(inferred, classes), suspects)
+    return Assessment(estimate, advice(inferred, classes), listed)

@@ -71,9 +71,9 @@ def _lead(requested: Recipe, name: str, out: str | Path | None, hardware: Hardwa
 
     if out is None:
         _, dataset, provenance = prepare()
-        key = json.dumps(
-            [identity(requested), dataset.fingerprint(), *filter(None, provenance.weights)], sort_keys=True
-        )
+        chosen = catalog.images.chosen[dataset.labeled].tolist()
+        extras = [*filter(None, provenance.weights), *(chosen if any(chosen) else ())]
+        key = json.dumps([identity(requested), dataset.fingerprint(), *extras], sort_keys=True)
         out = RUNS / f"{name}-{xxh3_64_hexdigest(key.encode())[:8]}"
     folder = RunFolder(Path(out))
     folder.refuse_foreign_files()

@@ -2,17 +2,19 @@
 
 import numpy as np
 
+from maskmatch_cli.data.image_table import BULK, PICKED
+from maskmatch_cli.inference.scores import wilson_interval
 from maskmatch_cli.pool.label_inference import InferredLabels
 from maskmatch_cli.pool.predictors import Labels
 
-SUSPECT_FROM = 0.1  # the probability of being wrong from which a given label is worth a second look
+_SUSPECT_FROM = 0.1  # the probability of being wrong from which a given label is worth a second look
 
 _FEWEST_A_CLASS, _FEWEST = 3, 12
 _HALF_TRUST_AT = 10  # labels a class
 _NEW_IMAGE_PENALTY = 0.5
 # Held-out predictions share their training labels, so their mean varies more than that of independent trials.
 _WIDENING = 1.45
-_Z = 1.96
+_PICKED_DISCOUNT = 0.15  # weights that were fitted to hard images claim too many errors on the others
 _CLASSES_NAMED = 3
 
 
@@ -20,13 +22,13 @@ def error_probabilities(inferred: InferredLabels) -> np.ndarray:
     """For each image of the pool, the probability of a wrong answer for an image like it: [n].
 
     This is one minus its confidence, corrected by how much more often the held-out predictions were wrong than they
-    claimed. Picked labels are harder or easier than most images, which their confidence shows, so they bias this
-    less than they would a plain count of mistakes.
+    claimed. Picked labels are harder than most images and bulk ones easier, so neither takes part in the correction.
     """
     given = inferred.given
     claimed = 1 - inferred.logits.softmax(1).amax(1).numpy()
     claimed[given.positions] = 1 - inferred.held_out.max(1)
-    mean = max(claimed.mean() + _correction(_mistakes(inferred) - claimed[given.positions], given), 0)
+    mean = claimed.mean() * (1 - _PICKED_DISCOUNT * _picked_share(given))
+    mean = max(mean + _correction(_mistakes(inferred) - claimed[given.positions], given), 0)
     return ((claimed + 1e-6) * mean / (claimed.mean() + 1e-6)).clip(0, 1).astype(np.float32)
 
 
@@ -34,7 +36,7 @@ def error_on_new_images(inferred: InferredLabels) -> float:
     """As a share. Contradicting a wrong label is no mistake, and new images have no place in the graph to help them."""
     given = inferred.given
     in_pool = error_probabilities(inferred).mean() - _correction(_mistakes(inferred) * inferred.wrong, given)
-    on_new = in_pool * (1 + _NEW_IMAGE_PENALTY / np.sqrt(given.counts().mean()))
+    on_new = in_pool * (1 + _NEW_IMAGE_PENALTY * (1 - _picked_share(given)) / np.sqrt(given.counts().mean()))
     return float(np.clip(on_new, 0, max(in_pool, 1 - 1 / given.classes)))
 
 
@@ -42,23 +44,33 @@ def _mistakes(inferred: InferredLabels) -> np.ndarray:
     return inferred.held_out.argmax(1) != inferred.given.values
 
 
+def _picked_share(given: Labels) -> float:
+    return given.were(PICKED).sum() / max((~given.were(BULK)).sum(), 1)
+
+
 def _correction(values: np.ndarray, given: Labels) -> float:
-    """The mean of `values` [L] over the labels that could be predicted, shrunk towards 0 if labels are few."""
-    scored = given.others()[np.arange(len(values)), given.values] > 0
+    """The mean of `values` [L] over the fair labels that could be predicted, shrunk towards 0 if those are few."""
+    fair = ~given.were(PICKED) & ~given.were(BULK)
+    scored = fair & (given.others()[np.arange(len(values)), given.values] > 0)
     # Holding out one of very few labels costs far more than holding out one of many.
-    spare = given.counts().mean() - 1
+    spare = max(fair.sum() / given.classes - 1, 0)
     return values[scored].sum() / max(scored.sum(), 1) * spare / (spare + _HALF_TRUST_AT)
 
 
 def error_interval(error: float, given: Labels) -> tuple[float, float] | None:
-    """A widened 95% Wilson interval around `error`, a share. None if the labels are too few."""
+    """A widened 95% Wilson interval around `error`, a share. None if the labels, bulk ones aside, are too few."""
+    given = given.where(~given.were(BULK))
     counts, count = given.counts(), len(np.unique(given.group_numbers()))  # a group's images are no independent trials
     if count < _FEWEST or counts.mean() < _FEWEST_A_CLASS or np.median(counts) < 2:
         return None
-    centre = (error + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
-    half = _Z * np.sqrt(error * (1 - error) / count + _Z**2 / (4 * count**2)) / (1 + _Z**2 / count)
-    low, high = (error + _WIDENING * (end - error) for end in (centre - half, centre + half))
+    low, high = (error + _WIDENING * (end - error) for end in wilson_interval(error, count))
     return max(float(low), 0.0), min(float(high), 1.0)
+
+
+def suspects(inferred: InferredLabels) -> np.ndarray:
+    """Which of the given labels look wrong, likeliest first."""
+    listed = np.flatnonzero((inferred.wrong >= _SUSPECT_FROM) & _mistakes(inferred))
+    return listed[np.argsort(-inferred.wrong[listed], kind="stable")]
 
 
 def advice(inferred: InferredLabels, classes: list[str]) -> str:

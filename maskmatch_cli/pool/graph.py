@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
 _NEIGHBOURS = 20
 _ONE_WAY_WEIGHT = 0.1
 _AXES = 384  # later axes hardly change who is near
-_EXACT_UP_TO = 60_000
+_EXACT_UP_TO = 10_000
+_CELLS_SEARCHED, _SAMPLE_A_CELL, _K_MEANS_STEPS = 12, 40, 6
 _SCORES_A_BLOCK = 2**24
 
 
@@ -46,7 +48,7 @@ def build_graph(vectors: Tensor) -> Graph:
     """From unit vectors [n, D], largest axis first."""
     count = len(vectors)
     if vectors.shape[1] > _AXES:
-        vectors = torch.nn.functional.normalize(vectors[:, :_AXES], dim=1)
+        vectors = F.normalize(vectors[:, :_AXES], dim=1)
     # In a very small pool, 20 neighbours would join every class to every other.
     similarity, neighbours = nearest(vectors, min(_NEIGHBOURS, math.isqrt(count)))
     # Each node's weights fall off over the distance to its own last neighbour, so dense and sparse regions are alike.
@@ -80,12 +82,34 @@ def _exact(vectors: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _approximate(vectors: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-    import faiss
+    """An inverted file: k-means cuts the vectors into cells, and each is compared with those of its nearest cells.
 
-    values = vectors.numpy()
-    cells = 2 * math.isqrt(len(values))
-    index = faiss.index_factory(values.shape[1], f"IVF{cells},SQ8", faiss.METRIC_INNER_PRODUCT)
-    faiss.ParameterSpace().set_index_parameter(index, "nprobe", 8)
-    index.train(values[:: max(len(values) // (40 * cells), 1)])
-    index.add(values)
-    return index.search(values, k)
+    faiss does the same, but on macOS its OpenMP crashes beside torch's.
+    """
+    centres = _cell_centres(vectors, math.isqrt(len(vectors)))
+    cells = torch.cat(
+        [(part @ centres.T).topk(min(_CELLS_SEARCHED, len(centres))).indices for part in vectors.split(4096)]
+    )
+    similarity, neighbours = torch.full((len(vectors), k), -1.0), torch.full((len(vectors), k), -1)
+    members, searchers = (_by_cell(part, len(centres)) for part in (cells[:, :1], cells))
+    for own, searching in zip(members, searchers, strict=True):
+        for rows in searching.split(max(_SCORES_A_BLOCK // max(len(own), 1), 1)):
+            found = (vectors[rows] @ vectors[own].T).topk(min(k, len(own)), sorted=False)
+            similarity[rows], best = torch.cat([similarity[rows], found.values], 1).topk(k)
+            neighbours[rows] = torch.cat([neighbours[rows], own[found.indices]], 1).gather(1, best)
+    return similarity.numpy(), neighbours.numpy()
+
+
+def _cell_centres(vectors: Tensor, count: int) -> Tensor:
+    """Spherical k-means on a sample: [count, D]."""
+    sample = vectors[np.random.default_rng(0).permutation(len(vectors))[: _SAMPLE_A_CELL * count]]
+    centres = sample[:count]
+    for _ in range(_K_MEANS_STEPS):
+        centres = F.normalize(centres.index_add(0, (sample @ centres.T).argmax(1), sample), dim=1)
+    return centres
+
+
+def _by_cell(cells: Tensor, count: int) -> tuple[Tensor, ...]:
+    """For each of `count` cells, the rows of `cells` [n, P] that name it."""
+    flat = cells.flatten()
+    return (flat.argsort(stable=True) // cells.shape[1]).split(flat.bincount(minlength=count).tolist())

@@ -1,6 +1,7 @@
 """All that label inference and picking need of a pool's images. None of it depends on the labels."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from xxhash import xxh3_64_hexdigest
 
 from maskmatch_cli.cache import Arrays, cache_key, cached_arrays
+from maskmatch_cli.console import progress
 from maskmatch_cli.pool.graph import Graph, build_graph
 from maskmatch_cli.pool.reduction import Reader, Weighting, principal_components
 
@@ -52,22 +54,29 @@ class PoolIndex:
         return {name: space for name, space in self.spaces.items() if name in ("final", "all")}
 
     @classmethod
-    def build(cls, read: Reader, count: int, key: str | None = None) -> Self:
-        """`key` identifies the images and the encoders. With one, each space is kept in the cache."""
+    def build(cls, read: Reader, count: int, key: str | None = None, widest: int = _WIDE) -> Self:
+        """`key` identifies the images and the encoders. With one, each space is kept in the cache.
+
+        `widest` limits the axes of a space, which trades a little accuracy for speed.
+        """
+        # More images can tell more axes from noise. In the largest pools, memory matters more.
+        width = min(max(count // 16, _NARROW), widest, _WIDE if count <= _WIDE_UP_TO else _NARROW, max(count // 3, 2))
         # An encoder with a single descriptor has a single space.
         names = list(SPACES) if any(part.shape[1] > 1 for part in read(np.arange(1))) else ["all"]
 
         def arrays(name: str) -> Arrays:
-            if key is None:
-                return _compute(read, count, name)
-            return cached_arrays("indexes", cache_key(key, name, _code_hash()), lambda: _compute(read, count, name))
+            compute = partial(_compute, read, count, name, width)
+            return cached_arrays("indexes", cache_key(key, name, width, _code_hash()), compute) if key else compute()
 
-        return cls({name: _space(arrays(name)) for name in names})
+        spaces: dict[str, Space] = {}
+        with progress("Indexing images", len(names)) as advance:
+            for name in names:
+                advance(len(spaces))
+                spaces[name] = _space(arrays(name))
+        return cls(spaces)
 
 
-def _compute(read: Reader, count: int, name: str) -> Arrays:
-    # More images can tell more axes from noise. In the largest pools, memory matters more.
-    width = min(max(count // 16, _NARROW), _WIDE if count <= _WIDE_UP_TO else _NARROW, max(count // 3, 2))
+def _compute(read: Reader, count: int, name: str, width: int) -> Arrays:
     coordinates, singular = principal_components(read, count, SPACES[name], width)
     graph = build_graph(_whitened(coordinates, singular, 0.5))
     smoothed = graph.smooth(_whitened(coordinates, singular, 0.25).numpy(), _SMOOTHING, _SMOOTHING_STEPS)

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from maskmatch_cli.data.image_table import BULK
 from maskmatch_cli.pool.index import PoolIndex
 from maskmatch_cli.pool.predictors import Labels, Scores, ridge, spread
 from maskmatch_cli.pool.stacking import WRONG_LABELS, fit_weights
@@ -46,11 +47,16 @@ class InferredLabels:
         return self.given.where(~self.outvoted)
 
 
+class Predictor(NamedTuple):
+    scores: Scores
+    prior: float
+
+
 # NumPy and SciPy each bring their own BLAS, whose threads fight over the small products in `fit_weights`.
 @threadpool_limits.wrap(limits=1, user_api="blas")
-def infer_labels(index: PoolIndex, given: Labels, balanced: bool | None = None) -> InferredLabels:
-    """`balanced` says whether spreading pulls the classes to equal sizes. With None, both are tried."""
-    spreads = _spreads(index, given, balanced)
+def infer_labels(index: PoolIndex, given: Labels, spreads: dict[str, Predictor] | None = None) -> InferredLabels:
+    """`spreads` are the slow predictors, by default those of `spread_labels`."""
+    spreads = spread_labels(index, given) if spreads is None else spreads
     result = _combine(index, given, np.ones(len(given.values), bool), spreads)
     if not result.outvoted.any():
         return result
@@ -58,12 +64,8 @@ def infer_labels(index: PoolIndex, given: Labels, balanced: bool | None = None) 
     return _combine(index, given, ~result.outvoted, spreads)
 
 
-class _Predictor(NamedTuple):
-    scores: Scores
-    prior: float
-
-
-def _spreads(index: PoolIndex, given: Labels, balanced: bool | None) -> dict[str, _Predictor]:
+def spread_labels(index: PoolIndex, given: Labels, balanced: bool | None = None) -> dict[str, Predictor]:
+    """`balanced` says whether spreading pulls the classes to equal sizes. With None, both are tried."""
     images_a_label = len(index) / len(given.values)
     if images_a_label < _SPREAD_FROM:
         return {}
@@ -75,16 +77,16 @@ def _spreads(index: PoolIndex, given: Labels, balanced: bool | None) -> dict[str
             cuts.append(space.graph.cut(result.pool.argmax(1).numpy()) + 1e-3)
     ratio = images_a_label / _IMAGES_A_LABEL
     priors = softmax(-_CUT_EXPONENT * np.log(cuts)) * min(ratio, ratio**2)
-    return {name: _Predictor(scores[name], max(prior, 0.01)) for name, prior in zip(scores, priors, strict=True)}
+    return {name: Predictor(scores[name], max(prior, 0.01)) for name, prior in zip(scores, priors, strict=True)}
 
 
-def _combine(index: PoolIndex, given: Labels, trusted: np.ndarray, spreads: dict[str, _Predictor]) -> InferredLabels:
+def _combine(index: PoolIndex, given: Labels, trusted: np.ndarray, spreads: dict[str, Predictor]) -> InferredLabels:
     predictors, share = dict(spreads), 1 / len(index.spaces)
     for name, space in index.spaces.items():
         plain = ridge(space.vectors(), given, trusted, _PLAIN_PENALTY)
         smoothed = ridge(space.smoothed, given, trusted, _SMOOTHED_PENALTY)
-        predictors[f"ridge/{name}"] = _Predictor(plain, share * _PLAIN_PRIOR)
-        predictors[f"smoothed/{name}"] = _Predictor(smoothed, share * _SMOOTHED_PRIOR)
+        predictors[f"ridge/{name}"] = Predictor(plain, share * _PLAIN_PRIOR)
+        predictors[f"smoothed/{name}"] = Predictor(smoothed, share * _SMOOTHED_PRIOR)
     prior = np.array([one.prior for one in predictors.values()])
     prior = np.append(_TOTAL_PRIOR * prior / prior.sum(), _CLASS_SIZE_PRIOR)
 
@@ -93,6 +95,7 @@ def _combine(index: PoolIndex, given: Labels, trusted: np.ndarray, spreads: dict
     columns = [one.scores.held_out.numpy() for one in predictors.values()]
     scores = np.stack([*columns, np.log(others.clip(0.5))], 2)  # [L, C, P]
     informative = others[np.arange(len(others)), given.values] > 0  # a class's only label cannot be predicted
+    informative &= ~given.were(BULK)  # these were confirmed because the predictors were right
 
     def weights_without(left_out: np.ndarray) -> np.ndarray:
         return fit_weights(scores[informative & ~left_out], given.values[informative & ~left_out], prior)

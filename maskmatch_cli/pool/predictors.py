@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskmatch_cli.data.image_table import CHOSEN
 from maskmatch_cli.pool.index import Space
 
 _BIAS = 0.3  # the value of the constant feature
@@ -24,12 +25,18 @@ class Labels(NamedTuple):
     values: np.ndarray  # [L], class numbers
     classes: int
     groups: np.ndarray | None = None  # [L]; labels with one number are held out together, and -1 is no group
+    chosen: np.ndarray | None = None  # [L]: how each image came to be labelled, as an index into CHOSEN
+
+    def were(self, how: str) -> np.ndarray:
+        """Mask of the labels that were chosen in this way."""
+        return np.zeros(len(self.values), bool) if self.chosen is None else self.chosen == CHOSEN.index(how)
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.values, minlength=self.classes)
 
     def where(self, mask: np.ndarray) -> "Labels":
-        return Labels(self.positions[mask], self.values[mask], self.classes, self.group_numbers()[mask])
+        chosen = None if self.chosen is None else self.chosen[mask]
+        return Labels(self.positions[mask], self.values[mask], self.classes, self.group_numbers()[mask], chosen)
 
     def group_numbers(self) -> np.ndarray:
         """From 0, with a group of its own for each label that has none: [L]."""

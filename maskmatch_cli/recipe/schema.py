@@ -5,7 +5,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from maskmatch_cli.recipe.augment import AugmentSettings
-from maskmatch_cli.recipe.fields import AUTO, Auto, BelowOne, Count, ImageSize, Positive, Share, Table, Text, Weight
+from maskmatch_cli.recipe.fields import (
+    AUTO,
+    Auto,
+    BelowOne,
+    Count,
+    Effort,
+    ImageSize,
+    Positive,
+    Share,
+    Table,
+    Text,
+    Weight,
+)
 from maskmatch_cli.recipe.methods import MaskMatchSettings, MethodSettings
 
 BENCHMARKS = ("cifar100", "digits", "eurosat", "semi_aves", "stl10", "tissuemnist")
@@ -74,7 +86,7 @@ class OptimizerSettings(Table):
 
 
 class TrainSettings(Table):
-    effort: Literal["quick", "normal"] = "normal"
+    effort: Effort = "normal"
     steps: Steps | Auto = AUTO
     labeled_batch: Batch | Auto = AUTO
     unlabeled_batch: Batch | Auto = AUTO

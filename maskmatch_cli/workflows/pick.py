@@ -2,34 +2,37 @@
 
 import posixpath
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from maskmatch_cli.console import notice, progress
 from maskmatch_cli.data.catalog import Catalog, as_catalog
 from maskmatch_cli.data.draws import generator
 from maskmatch_cli.data.duplicates import repeated
+from maskmatch_cli.data.image_table import PICKED, RANDOM
 from maskmatch_cli.data.images import Images
 from maskmatch_cli.data.items import Unreadable
 from maskmatch_cli.data.near_copies import find_copies
-from maskmatch_cli.data.resolver import resolve_images, source_root
+from maskmatch_cli.data.resolver import resolve_images, source_folder
 from maskmatch_cli.data.sources.tree import SHEET_SUFFIX
 from maskmatch_cli.data.splits import TRAIN
-from maskmatch_cli.data.tables.discovery import split_of_document
-from maskmatch_cli.data.tables.matching import Matcher, relative_path
-from maskmatch_cli.data.tables.writing import with_blank_rows
+from maskmatch_cli.data.tables.escaping import fits_a_cell
+from maskmatch_cli.data.tables.writing import Entry, LabelsFile
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError, listing
-from maskmatch_cli.files import replacing
 from maskmatch_cli.inference.model import Model, load
 from maskmatch_cli.outputs import refuse_unwritable
 from maskmatch_cli.pipeline.embed import embed_pool, index_of
 from maskmatch_cli.pipeline.open_data import open_images
 from maskmatch_cli.pipeline.resolve import resolve
-from maskmatch_cli.pool.picking import choose
+from maskmatch_cli.pool.index import PoolIndex
+from maskmatch_cli.pool.label_inference import infer_labels
+from maskmatch_cli.pool.picking import Picker
+from maskmatch_cli.pool.predictors import Labels
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.report.sheet import draw_sheet, sheet_output
 from maskmatch_cli.runs.folder import RunFolder
@@ -56,16 +59,7 @@ def pick(
     # Whatever the tables beside `out` list has been picked before, even if the recipe does not read them.
     table = resolve_images(data, strict=False, also_listing=sorted(out.parent.glob("*.csv")))
     catalog = as_catalog(table, sorted(table.label_names), [], data)
-    root = source_root(data)
-    folder = root if root.is_dir() and not catalog.published else None
-    base = relative_path(out.parent, folder) if folder else ""
-    names_image = partial(Matcher(table, folder).names_image, base=base)
-
-    def with_rows(paths: list[str]) -> tuple[bytes, int]:
-        content = out.read_bytes() if out.exists() else b""
-        return with_blank_rows(content, str(out), paths, data.columns, names_image)
-
-    with_rows([])  # refuses a file that is no table, before the long work
+    file = LabelsFile(out, table, source_folder(data), data)
     recipe = resolve(requested, catalog, hardware)
     model = load(run, recipe.train.device) if run else None
     images, unusable = open_images(catalog, data, recipe.model)
@@ -75,23 +69,25 @@ def pick(
 
     summary = RunFolder(run if run.is_dir() else run.parent).read_summary() if run else None
     pool, taken = _candidates(catalog, images, list(unusable), summary["labeled"] if summary else [])
-    if count > (~taken).sum():
-        raise UserError(f"--count is {count:,}, and only {(~taken).sum():,} images are left to pick. Lower it.")
+    free = ~taken & np.array([fits_a_cell(name) for name in catalog.names(pool)], bool)
+    if count > free.sum():
+        raise UserError(f"--count is {count:,}, and only {free.sum():,} images are left to pick. Lower it.")
 
     if random:
-        rows = pool[generator(recipe.seed, "pick").permutation(np.flatnonzero(~taken))]
-        held_out = split_of_document(posixpath.join(base, out.name)) != TRAIN
-        rows = _whole_groups(rows, count, table.group, pool[taken]) if held_out else rows[:count]
+        rows = pool[generator(recipe.seed, "pick").permutation(np.flatnonzero(free))]
+        rows = _whole_groups(rows, count, table.group, pool[taken]) if file.holds_out else rows[:count]
     else:
         index = index_of(embed_pool(recipe, catalog, pool, hardware))
-        rows = pool[choose(index, count, taken, recipe.seed, _uncertainty(model, catalog, pool) if model else None)]
-    paths = [relative_path(folder / name, out.parent) if folder else name for name in catalog.names(rows)]
-    content, first_line = with_rows(paths)  # read only now, so that labels typed in meanwhile are kept
-    with replacing(out, keep_hard_links=True) as file:
-        file.write(content)
+        probabilities = _predicted(model, catalog, pool) if model else _inferred(index, catalog, file, pool, taken)
+        rows = pool[Picker(index).choose(count, taken, free, probabilities, recipe.seed)]
+    with file.lock:
+        file.reload()  # so that labels typed in meanwhile are kept
+        file.write({row: file.entries.get(row, Entry(chosen=RANDOM if random else PICKED)) for row in rows.tolist()})
+    paths = [file.path_of(row) for row in rows]
 
-    tiles = images.take(rows[:_SHEET_IMAGES])[:, images.preprocessing.rgb].permute(0, 2, 3, 1).numpy()
-    captions = [f"{posixpath.basename(path)} (row {first_line + n})" for n, path in enumerate(paths[: len(tiles)])]
+    shown = rows[:_SHEET_IMAGES]
+    tiles = images.take(shown)[:, images.preprocessing.rgb].permute(0, 2, 3, 1).numpy()
+    captions = [f"{posixpath.basename(file.path_of(row))} (row {file.line_of(row)})" for row in shown.tolist()]
     draw_sheet(tiles, captions, min(_SHEET_COLUMNS, len(tiles)), sheet)
     return {"out": str(out), "sheet": str(sheet.path), "paths": paths}
 
@@ -108,7 +104,9 @@ def _candidates(
     taken[[row for name in labeled_names if (row := catalog.images.row_of(name)) is not None]] = True
     # A copy of an image that is labelled, listed or held out is as good as that image.
     copies = find_copies(catalog.source, catalog.items, images.store.index)
-    pool = pool[~np.isin(copies[pool], copies[catalog.splits != TRAIN]) & ~repeated(copies[pool])]
+    pool = pool[~np.isin(copies[pool], copies[catalog.splits != TRAIN])]
+    labeled_first = pool[np.argsort(~has_label[pool], kind="stable")]
+    pool = np.sort(labeled_first[~repeated(copies[labeled_first])])
     return pool, np.isin(copies[pool], copies[taken])
 
 
@@ -124,12 +122,29 @@ def _whole_groups(shuffled: np.ndarray, count: int, groups: np.ndarray, labeled:
     return free[np.argsort(turn, kind="stable")][: (turn <= np.sort(turn)[count - 1]).sum()]
 
 
-def _uncertainty(model: Model, catalog: Catalog, pool: np.ndarray) -> np.ndarray:
-    uncertainty = np.zeros(len(pool))
+def _inferred(
+    index: PoolIndex, catalog: Catalog, file: LabelsFile, pool: np.ndarray, taken: np.ndarray
+) -> Tensor | None:
+    """The pool's class probabilities from the labels so far, or None until two classes have some."""
+    table = catalog.images
+    labeled = {at: name for at in np.flatnonzero(taken).tolist() if (name := table.label_of(pool[at]))}
+    for at, row in enumerate(pool.tolist()):  # the data may not read the file that is being filled
+        if (entry := file.entries.get(row)) and entry.label and not entry.split and not file.holds_out:
+            labeled[at] = entry.label
+    classes, values = np.unique(list(labeled.values()), return_inverse=True)
+    if len(classes) < 2:
+        return None
+    positions = np.array(list(labeled))
+    given = Labels(positions, values, len(classes), table.group[pool[positions]], table.chosen[pool[positions]])
+    return infer_labels(index, given).logits.softmax(1)
+
+
+def _predicted(model: Model, catalog: Catalog, pool: np.ndarray) -> Tensor:
+    probabilities = torch.empty(len(pool), len(model.classes))
     with progress("Classifying", len(pool)) as advance:
         for place, (item, shares) in enumerate(model.outputs(catalog.items[row] for row in pool)):
             if isinstance(shares, Unreadable):
                 raise UserError(f"{item.name} {shares}. Name a --run that was trained on such images.")
-            uncertainty[place] = 1 - shares.max()
+            probabilities[place] = torch.from_numpy(shares)
             advance(place + 1)
-    return uncertainty
+    return probabilities

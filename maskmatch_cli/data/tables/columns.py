@@ -21,7 +21,8 @@ _OTHER_LABEL_HEADERS = (
 SPLIT_HEADERS = ("split", "subset", "set", "partition")
 _FLAGS = {"isvalid": VAL, "isval": VAL, "isvalidation": VAL, "istest": TEST, "test": TEST, "holdout": TEST}
 _TRAINING_FLAGS = ("istrain", "istraining", "istrainingimage")
-_NEVER_LABELS = (*SPLIT_HEADERS, *_FLAGS, *_TRAINING_FLAGS, "group", "chosen", "confidence", "")
+FLAG_HEADERS = (*_FLAGS, *_TRAINING_FLAGS)
+_NEVER_LABELS = (*SPLIT_HEADERS, *FLAG_HEADERS, "group", "chosen", "confidence", "")
 _YES, _NO = ("1", "1.0", "1,0", "true", "yes", "x"), ("0", "0.0", "0,0", "false", "no", "")
 _ROWS_ABOVE_HEADER, _ROWS_SAMPLED = 20, 20
 
@@ -139,7 +140,7 @@ def split_column(keys: Sequence[str], columns: Sequence[Sequence[str]]) -> int |
         return keys.index("split")
     for at, (key, cells) in enumerate(zip(keys, columns, strict=True)):
         values = set(cells) - {""}
-        if key in (*_FLAGS, *_TRAINING_FLAGS) and {value.lower() for value in values} <= {*_YES, *_NO}:
+        if key in FLAG_HEADERS and {value.lower() for value in values} <= {*_YES, *_NO}:
             return at
         if len(values) <= 10:
             splits = {split_of_cell(value) for value in values}
@@ -151,7 +152,7 @@ def split_column(keys: Sequence[str], columns: Sequence[Sequence[str]]) -> int |
 
 def row_split(key: str, cell: str, where: str) -> str:
     """`key` is the split column's header."""
-    if (key in _FLAGS or key in _TRAINING_FLAGS) and cell.lower() in (*_YES, *_NO):
+    if key in FLAG_HEADERS and cell.lower() in (*_YES, *_NO):
         if key in _FLAGS:
             return _FLAGS[key] if is_yes(cell) else TRAIN
         return TRAIN if is_yes(cell) or not cell else TEST

@@ -30,7 +30,13 @@ class LabelTable:
     base: str  # the folder that its paths start from, relative to the source
     rows: list[Row]
     split: str  # of all its rows, unless a row's own holds it out
-    has_labels: bool  # a column for them, even if it is blank
+    layout: Layout
+    delimiter: str
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether it has a column for them, even a blank one."""
+        return self.layout.has_labels
 
 
 @dataclass
@@ -107,7 +113,9 @@ def read_document(
                 )
         if layout.split is None and len(found) == 1 and {TRAIN, TEST} <= set(map(exact_split, words)):
             raise UserError(f"{name} is named after two splits and has no split column. Add one, or rename the file.")
-        tables.append(LabelTable(name, layout.describe(), base, read_rows(layout, name), own_split, layout.has_labels))
+        tables.append(
+            LabelTable(name, layout.describe(), base, read_rows(layout, name), own_split, layout, grid.delimiter)
+        )
     return tables
 
 

@@ -3,6 +3,7 @@
 import re
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NOT_IN_PATHS = re.compile("[\\\\\ud800-\udfff]")  # surrogates stand for bytes that are not UTF-8
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 
@@ -17,4 +18,9 @@ def unescaped_label(cell: str) -> str:
 
 def path_cell(path: str) -> str:
     """It stays a path to the same file."""
-    return f"./{path}" if _FORMULA.match(path) else path
+    return f"./{path}" if _FORMULA.match(path) or path[0].isspace() else path
+
+
+def fits_a_cell(path: str) -> bool:
+    """Whether it would be read back as it was written. A backslash is read as Windows' separator."""
+    return not _NOT_IN_PATHS.search(path)

@@ -52,7 +52,7 @@ def read_rows(layout: Layout, name: str) -> list[Row]:
             label = SEVERAL.join(layout.header[at] for at in layout.one_hot if is_yes(_cell(cells, at)))
             label = "" if exact_split(label) == UNLABELED else label
         split = row_split(keys[layout.split] if keys and layout.split is not None else "", split, where)
-        label = "" if split == UNLABELED else _clean_label(label, where)
+        label = "" if split == UNLABELED else clean_label(label, where)
         extras = _cell(cells, group), _cell(cells, chosen).lower()
         rows.append(Row(line, path.replace("\\", "/"), label or None, split, *extras))
     return rows
@@ -62,7 +62,7 @@ def _cell(cells: list[str], at: int | None) -> str:
     return cells[at] if at is not None and at < len(cells) else ""
 
 
-def _clean_label(label: str, where: str) -> str:
+def clean_label(label: str, where: str) -> str:
     if "\n" in label or "\r" in label:
         raise UserError(f"{where}: a label that spans lines. Look for an unclosed quote above.")
     if SEVERAL in label or _SEVERAL_CHOICES.match(label):

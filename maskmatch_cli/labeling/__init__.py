@@ -1,0 +1,1 @@
+"""The labelling page: a local server, its static files, and the learner behind them."""
