@@ -1,5 +1,6 @@
 """A tiny model and generated images, so that tests need no download."""
 
+import csv
 import json
 from collections import Counter
 from pathlib import Path
@@ -70,6 +71,20 @@ def photo_folder(root, labeled=2, unlabeled=12, test=0):
             for index in range(count):
                 save(root / folder / f"{kind}-{name}-{index}.png", colour)
     return root
+
+
+def loose_folder(root, count=12):
+    """No labels at all. Each file's name begins with its class."""
+    for name, colour in COLOURS.items():
+        for index in range(count):
+            save(Path(root, f"{name}-{index}.png"), colour)
+    return Path(root)
+
+
+def rows_of(path, delimiter=","):
+    """A labels file's rows, by path."""
+    lines = Path(path).read_text("utf-8-sig").splitlines() if Path(path).exists() else []
+    return {row["path"]: row for row in csv.DictReader(lines, delimiter=delimiter)}
 
 
 def fill(root, **counts):

@@ -17,7 +17,9 @@ def test_no_folder_imports_from_one_below_it():
             assert not set(imported) & set(order[place + 1 :]), path
 
 
-def test_recipes_reports_and_help_need_no_torch():
-    modules = ", ".join(f"maskmatch_cli.{name}" for name in ("cli", "recipe.sweep", "report.page", "report.tables"))
+def test_recipes_reports_help_and_the_page_server_need_no_torch():
+    modules = ", ".join(
+        f"maskmatch_cli.{name}" for name in ("cli", "recipe.sweep", "report.page", "report.tables", "workflows.label")
+    )
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

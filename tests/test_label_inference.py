@@ -8,7 +8,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from maskmatch_cli.pool.estimate import SUSPECT_FROM, advice, error_interval, error_probabilities
+from maskmatch_cli.data.image_table import CHOSEN
+from maskmatch_cli.pool.estimate import SUSPECT_FROM, advice, error_interval, error_on_new_images, error_probabilities
 from maskmatch_cli.pool.head import fit_ridge_head
 from maskmatch_cli.pool.index import PoolIndex
 from maskmatch_cli.pool.label_inference import infer_labels
@@ -104,7 +105,7 @@ def test_the_interval_holds_the_error():
     assert held >= 9
 
 
-def test_hard_labels_that_were_picked_still_teach_and_inflate_the_estimate_less_than_a_count_of_mistakes():
+def test_hard_labels_that_were_picked_teach_and_leave_the_estimate_honest():
     descriptors, truth = blobs([300] * 4, 1.0)
     index, labels = index_of(descriptors), drawn(truth, 40)
     before = inferred = infer_labels(index, labels)
@@ -112,10 +113,27 @@ def test_hard_labels_that_were_picked_still_teach_and_inflate_the_estimate_less_
         first, second = inferred.logits.topk(2).values.T
         closest = np.argsort((first - second).numpy())
         positions = np.append(inferred.given.positions, closest[~np.isin(closest, inferred.given.positions)][:20])
-        inferred = infer_labels(index, Labels(positions, truth[positions], 4))
-    actual, counted = error(inferred.logits, truth), (inferred.held_out.argmax(1) != inferred.given.values).mean()
-    assert actual < error(before.logits, truth)
-    assert actual < error_probabilities(inferred).mean() < 0.8 * counted
+        chosen = np.where(np.arange(len(positions)) < 40, CHOSEN.index("random"), CHOSEN.index("picked"))
+        inferred = infer_labels(index, Labels(positions, truth[positions], 4, None, chosen))
+    actual, estimate = error(inferred.logits, truth), error_on_new_images(inferred)
+    low, high = error_interval(estimate, inferred.given)
+    assert actual < error(before.logits, truth) and low < actual < high
+    unmarked = error_on_new_images(infer_labels(index, inferred.given._replace(chosen=None)))
+    assert abs(estimate - actual) < abs(unmarked - actual)
+
+
+def test_confirming_the_surest_images_in_bulk_does_not_narrow_the_interval():
+    descriptors, truth = blobs([300] * 4, 1.0)
+    index, labels = index_of(descriptors), drawn(truth, 40)
+    before = infer_labels(index, labels)
+    surest = np.setdiff1d(np.argsort(-before.logits.softmax(1).amax(1).numpy())[:500], labels.positions)
+    positions = np.append(labels.positions, surest)
+    after = infer_labels(
+        index, Labels(positions, truth[positions], 4, None, np.isin(positions, surest) * CHOSEN.index("bulk"))
+    )
+    low, high = error_interval(error_on_new_images(after), after.given)
+    assert low < error(after.logits, truth) < high and high - low > 0.2
+    assert error_interval(0.1, after.given.where(after.given.were("bulk"))) is None
 
 
 @given_values(st.integers(12, 3000), st.floats(0, 1))

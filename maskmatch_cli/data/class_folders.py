@@ -21,6 +21,7 @@ class Folder:
     training_images: int = 0
     rows: int = 0  # in tables, blank ones too
     labels: Counter[str] = field(default_factory=Counter)  # of those rows
+    picked_from: bool = False  # `pick` or the labelling page offered one of its images as unlabelled
 
 
 def choose_classes(
@@ -46,7 +47,7 @@ def choose_classes(
     among_classes = bool(classes) or (not places and unlabeled == rest)
     for name in rest:
         is_batch, alone = names_a_batch(name) or _family(name) in families, len(rest) == 1 and not classes
-        if is_batch and (has_rows or not strict):
+        if (is_batch and (has_rows or not strict)) or folders[name].picked_from:
             continue
         if name in unlabeled and among_classes:
             if is_batch and not all(map(names_a_batch, folders)):

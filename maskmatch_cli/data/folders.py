@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maskmatch_cli.data.class_folders import Folder, choose_classes, dwarfing_folders
-from maskmatch_cli.data.image_table import ImageTable, Rank
+from maskmatch_cli.data.image_table import BULK, PICKED, ImageTable, Rank
 from maskmatch_cli.data.layout import Place, names_a_batch, read_layout
 from maskmatch_cli.data.splits import HELD_OUT, TRAIN, UNLABELED, split_named
 from maskmatch_cli.data.tables.applying import Matched
@@ -46,16 +46,25 @@ def apply_folders(images: ImageTable, count: int, tables: list[Matched], rules: 
             places[path] = places[path]._replace(label=None)
 
     folders = _by_name(places, sizes, rows)
+    picked = [
+        row for t in tables for row, own in zip(t.rows, t.table.rows, strict=True) if own.chosen in (PICKED, BULK)
+    ]
+    for path in {paths[folder_of[row]] for row in picked if row < count} & places.keys():
+        if (name := places[path].label) in folders:
+            folders[name].picked_from = True
     classes = _classes(folders, places, rows, rules)
     if others := sorted(name for name in folders.keys() - classes if not names_a_batch(name) or classes):
         more = f" and {len(others) - _NAMES_SHOWN:,} more" if len(others) > _NAMES_SHOWN else ""
         images.notes.append(f"Folders that are places and not classes: {', '.join(others[:_NAMES_SHOWN])}{more}.")
+    place_numbers = {name: number for number, name in enumerate(others) if not names_a_batch(name)}
     origin = images.origin("class folders", Rank.SOURCE)
     members = np.split(np.argsort(folder_of, kind="stable"), np.cumsum(list(sizes.values()), dtype=int))
     for path, own in zip(paths, members, strict=False):
         place = places.get(path, Place())
         if place.label in classes:
             images.set_labels(own, [place.label] * len(own), origin)
+        elif place.label in place_numbers:
+            images.place[own] = place_numbers[place.label]
         if place.split != TRAIN:
             images.set_split(own, place.split, images.origin(f"{place.split_folder}/", Rank.SOURCE))
 

@@ -44,6 +44,7 @@ class ImageTable:
         self.listed = np.empty(0, bool)  # some table of labels has a row for it, even a blank one
         self.chosen = np.empty(0, np.int8)  # an index into CHOSEN
         self.group = np.empty(0, np.int32)  # equal for images that belong together; -1 for none
+        self.place = np.empty(0, np.int32)  # equal within a folder that could have been a class and is none; else -1
 
         self.label_names: list[str] = []
         self.origins: list[Origin] = []
@@ -142,4 +143,5 @@ _EMPTY_ROW = {
     "listed": False,
     "chosen": 0,
     "group": -1,
+    "place": -1,
 }

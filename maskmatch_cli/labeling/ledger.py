@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maskmatch_cli.console import counted
-from maskmatch_cli.data.image_table import CHOSEN, SPLITS, ImageTable, Rank
+from maskmatch_cli.data.image_table import BULK, CHOSEN, PICKED, SPLITS, ImageTable, Rank
 from maskmatch_cli.data.splits import IGNORE, TRAIN, UNKNOWN, UNLABELED, split_named
 from maskmatch_cli.data.tables.escaping import fits_a_cell
 from maskmatch_cli.data.tables.writing import Entry, LabelsFile
@@ -99,8 +99,9 @@ class Ledger:
             for image, new in entries.items()
             if new != self.entry(image)
         }
-        if adopted := self._to_adopt(list(changes)):
-            self.file.write({image: self.entry(image) for image in adopted})
+        if changes and (rows := self._adopted(list(changes)) | self._pins(changes)):
+            self.file.write(rows)
+            self._take_in(list(rows), tab)
         return self._apply(changes, self.notes.model_copy(update={"classes": self.classes} | notes), tab)
 
     def undo(self, number: int, tab: str) -> list[int]:
@@ -171,8 +172,19 @@ class Ledger:
             )
             self.restored = self._apply(again, self.notes, _ANOTHER_PROGRAM), sentence
 
-    def _to_adopt(self, changed: list[int]) -> list[int]:
-        """Labelled images that need a row of their own, so that `train` still reads their label after this change.
+    def _pins(self, changes: Mapping[int, Entry | None]) -> dict[int, Entry]:
+        """A blank, picked row for each folder that is shown as unlabelled, so that `train` never takes it for a class."""
+        place, marks = self.table.place, (PICKED, BULK)
+        picked = np.isin(self.chosen, [CHOSEN.index(how) for how in marks])
+        picked[list(changes)] = [bool(entry and entry.chosen in marks) for entry in changes.values()]
+        pins: dict[int, int] = {}
+        for image in np.flatnonzero(self.shown & (place >= 0) & ~np.isin(place, place[picked])).tolist():
+            if image not in changes and self.entry(image) == Entry():
+                pins.setdefault(place[image], image)
+        return dict.fromkeys(pins.values(), Entry(chosen=PICKED))
+
+    def _adopted(self, changed: list[int]) -> dict[int, Entry]:
+        """Rows for labels that come from elsewhere, so that `train` still reads them after this change.
 
         Our file replaces other tables. And rows that contradict a folder's name make it a place and not a class.
         """
@@ -180,8 +192,8 @@ class Ledger:
         folders = {names[image].rpartition("/")[0] for image in changed}
         in_named_folder = any(folder and UNLABELED not in map(split_named, folder.split("/")) for folder in folders)
         inherited = (ranks[self.table.label_origin] > Rank.SOURCE) | in_named_folder
-        candidates = np.flatnonzero(
-            inherited & (self.table.label >= 0) & self.table.in_split(TRAIN) & (self.label >= 0)
-        )
-        own = self.file.entries
-        return [i for i in candidates.tolist() if changed and not (i in own and own[i].label) and fits_a_cell(names[i])]
+        labeled = (self.table.label >= 0) & (self.label >= 0) & self.table.in_split(TRAIN)
+        set_aside = np.isin(self.split, [SPLITS.index(IGNORE), SPLITS.index(UNKNOWN)])
+        candidates = np.flatnonzero(inherited & labeled & ~set_aside).tolist()
+        missing = (image for image in candidates if not self.file.entries.get(image, Entry()).label)
+        return {image: self.entry(image) for image in missing if fits_a_cell(names[image])}

@@ -7,7 +7,7 @@ from maskmatch_cli.inference.scores import wilson_interval
 from maskmatch_cli.pool.label_inference import InferredLabels
 from maskmatch_cli.pool.predictors import Labels
 
-_SUSPECT_FROM = 0.1  # the probability of being wrong from which a given label is worth a second look
+SUSPECT_FROM = 0.1  # the probability of being wrong from which a given label is worth a second look
 
 _FEWEST_A_CLASS, _FEWEST = 3, 12
 _HALF_TRUST_AT = 10  # labels a class
@@ -69,7 +69,7 @@ def error_interval(error: float, given: Labels) -> tuple[float, float] | None:
 
 def suspects(inferred: InferredLabels) -> np.ndarray:
     """Which of the given labels look wrong, likeliest first."""
-    listed = np.flatnonzero((inferred.wrong >= _SUSPECT_FROM) & _mistakes(inferred))
+    listed = np.flatnonzero((inferred.wrong >= SUSPECT_FROM) & _mistakes(inferred))
     return listed[np.argsort(-inferred.wrong[listed], kind="stable")]
 
 

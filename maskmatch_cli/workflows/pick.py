@@ -82,7 +82,8 @@ def pick(
         rows = pool[Picker(index).choose(count, taken, free, probabilities, recipe.seed)]
     with file.lock:
         file.reload()  # so that labels typed in meanwhile are kept
-        file.write({row: file.entries.get(row, Entry(chosen=RANDOM if random else PICKED)) for row in rows.tolist()})
+        new = {row: Entry(chosen="" if table.label_of(row) else RANDOM if random else PICKED) for row in rows.tolist()}
+        file.write({row: file.entries.get(row, entry) for row, entry in new.items()})
     paths = [file.path_of(row) for row in rows]
 
     shown = rows[:_SHEET_IMAGES]
