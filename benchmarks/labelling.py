@@ -41,6 +41,10 @@ def sitting(folder: Path, name: str, seed: int, arguments: argparse.Namespace) -
     truth, target = hidden_labels(folder, name), name if name == "eurosat" else str(folder / name)
     assignments, results, done = [f"seed={seed}", *arguments.assignments], [], 0
     with tempfile.TemporaryDirectory() as scratch:
+        if name == "eurosat":  # remove the benchmark's own training labels
+            table = resolve_images(DataSettings(source=name))
+            rows = (f"{table.items.names[row]},,unlabeled\n" for row in np.flatnonzero(table.in_split("train")))
+            Path(scratch, "labels.csv").write_text("path,label,split\n" + "".join(rows))
         job = plan_job(target, Path(scratch, "labels.csv"), assignments)
         bench = Workbench(job)
         names = bench.collection.table.items.names

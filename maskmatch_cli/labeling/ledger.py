@@ -173,7 +173,7 @@ class Ledger:
             self.restored = self._apply(again, self.notes, _ANOTHER_PROGRAM), sentence
 
     def _pins(self, changes: Mapping[int, Entry | None]) -> dict[int, Entry]:
-        """A blank, picked row for each folder that is shown as unlabelled, so that `train` never takes it for a class."""
+        """A blank, picked row for each folder that is shown as unlabelled, so that `train` reads it so too."""
         place, marks = self.table.place, (PICKED, BULK)
         picked = np.isin(self.chosen, [CHOSEN.index(how) for how in marks])
         picked[list(changes)] = [bool(entry and entry.chosen in marks) for entry in changes.values()]
