@@ -9,7 +9,7 @@ from maskmatch_cli.data.catalog import build_catalog
 from maskmatch_cli.data.draws import generator
 from maskmatch_cli.data.labels import draw_labeled
 from maskmatch_cli.devices.hardware import Hardware
-from maskmatch_cli.pipeline.embed import embed_pool, index_of
+from maskmatch_cli.pipeline.embed import open_pool
 from maskmatch_cli.pipeline.resolve import resolve
 from maskmatch_cli.pool.label_inference import infer_labels
 from maskmatch_cli.pool.picking import Picker
@@ -22,7 +22,7 @@ if __name__ == "__main__":
     pool = catalog.rows("train")
     truth, positions = catalog.labels[pool], np.arange(len(pool))
     hardware = Hardware.choose()
-    index = index_of(embed_pool(resolve(recipe, catalog, hardware), catalog, pool, hardware))
+    index = open_pool(resolve(recipe, catalog, hardware), catalog, pool, hardware).index
 
     for count in (20, 40):
         for seed in (0, 1, 2):

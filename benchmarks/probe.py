@@ -22,7 +22,7 @@ def compare(run: Path, hidden: dict[str, str] | None = None) -> dict:
     """
     model = load(run)
     recipe, hardware = model.checkpoint.recipe, model.hardware
-    dataset = open_dataset(build_catalog(recipe.data, recipe.seed), recipe)
+    dataset = open_dataset(build_catalog(recipe.data, recipe.seed, recipe.named_classes), recipe)
     if hidden:
         rows = np.setdiff1d(dataset.pool, dataset.labeled)
         labels = np.array([model.classes.index(hidden[Path(name).name]) for name in dataset.catalog.names(rows)])

@@ -111,13 +111,13 @@ def summary_of(target, overrides=None):
 
 def dataset_of(target, overrides=None):
     recipe = load_recipe(target, TINY | (overrides or {}))
-    return open_dataset(build_catalog(recipe.data, recipe.seed), recipe)
+    return open_dataset(build_catalog(recipe.data, recipe.seed, recipe.named_classes), recipe)
 
 
 def labels_of(target, overrides=None):
     """(label, split) by file name, as training would see them."""
     recipe = load_recipe(target, overrides)
-    catalog = build_catalog(recipe.data, recipe.seed)
+    catalog = build_catalog(recipe.data, recipe.seed, recipe.named_classes)
     return {
         name.rpartition("/")[2]: ([*catalog.classes, *catalog.untrained][label] if label >= 0 else None, split)
         for name, label, split in zip(catalog.items.names, catalog.labels, catalog.splits.tolist(), strict=True)

@@ -21,12 +21,14 @@ def test_the_temperature_lowers_confidence_to_the_expected_error_and_never_raise
     assert after == pytest.approx(min(before, 1 - share), abs=0.01)
 
 
-def test_predict_and_the_report_carry_the_temperature_through_a_resume(cli, monkeypatch):
+@pytest.mark.parametrize("refit", [False, True])
+def test_predict_and_the_report_carry_the_temperature_through_a_resume(cli, monkeypatch, refit):
+    monkeypatch.setattr(infer_labels, "error_on_new_images", lambda inferred: 0.5)
     monkeypatch.setattr(infer_labels, "error_probabilities", lambda inferred: np.full(len(inferred.logits), 0.5, "f4"))
     root = photo_folder(Path("p"), test=4)
-    cli("train", root, "--out", "whole", *sets())
+    cli("train", root, "--out", "whole", *sets({"train.refit": refit}))
     rows = cli("predict", "whole", root / "unlabeled", "--json").json
-    assert np.mean([row["confidence"] for row in rows]) == pytest.approx(0.5, abs=0.01)
+    assert np.mean([row["confidence"] for row in rows]) == pytest.approx(0.5, abs=0.04 if refit else 0.01)
     assert all(row["label"] in row["path"] for row in rows)
     logged = np.load("whole/diagnostics.npz")["test_probabilities"].max(1)
     rows = cli("predict", "whole", root / "test", "--json").json
@@ -35,6 +37,6 @@ def test_predict_and_the_report_carry_the_temperature_through_a_resume(cli, monk
     assert "whose class the labels leave open" in Path("r.html").read_text()
 
     at_step(monkeypatch, 10, lambda _: signal.raise_signal(signal.SIGTERM))  # the last
-    cli("train", root, "--out", "parts", *sets(), code=143)
-    cli("train", root, "--out", "parts", *sets())
+    cli("train", root, "--out", "parts", *sets({"train.refit": refit}), code=143)
+    cli("train", root, "--out", "parts", *sets({"train.refit": refit}))
     assert_same_run("whole", "parts")

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import COLOURS, TINY, save
-from timm.models import VisionTransformer
 
 import maskmatch_cli
+from maskmatch_cli.models.classifier import Classifier
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -112,6 +112,8 @@ def test_files_that_are_no_checkpoint(cli, trained):
 
 @pytest.mark.parametrize(("kind", "out"), [("onnx", "model.onnx"), ("timm", "model")])
 def test_exports_give_the_same_labels_by_the_docs_alone(cli, trained, hard, kind, out):
+    if kind == "timm":  # it is exact only for a head on the final features
+        trained = maskmatch_cli.train(trained.photos, "run", TINY | {"train.refit": False})
     cli("export", trained.checkpoint, "--format", kind, "--out", out)
     snippets = re.findall(r"```python\n(.*?)```", (DOCS / "deploy.md").read_text(), re.DOTALL)
     loader = next(code for code in snippets if "def preprocess" in code)
@@ -125,7 +127,7 @@ def test_exports_give_the_same_labels_by_the_docs_alone(cli, trained, hard, kind
 
 
 def test_a_model_that_onnx_cannot_hold_is_sent_to_timm(cli, trained, monkeypatch):
-    monkeypatch.setattr(VisionTransformer, "forward", lambda _, x: x if x.sum() > 0 else -x)
+    monkeypatch.setattr(Classifier, "forward", lambda _, x: x if x.sum() > 0 else -x)
     assert "--format timm" in cli("export", trained.checkpoint, "--out", "m.onnx", code=1).err
     monkeypatch.setattr("maskmatch_cli.inference.export._ONNX_BYTES", 1000)
     assert "2 GB" in cli("export", trained.checkpoint, "--out", "m.onnx", code=2).err

@@ -166,7 +166,7 @@ def test_no_file_that_a_user_names_runs_code(cli, trained, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "Upgrade maskmatch"),
+        ({"format_version": 99}, "Upgrade maskmatch"),
         ({"preprocessing": {}}, "damaged"),
         ({"recipe": 3}, "not a valid recipe"),
         ({"model": {}}, "do not fit"),

@@ -60,7 +60,7 @@ def test_from_pick_to_train_and_back(cli, monkeypatch):
     assert sorted(path[:3] for path in rows_of("p/labels.csv")) == list(COLOURS) and Path(result["sheet"]).exists()
     rows = "\r\n".join(f"é;{path[:3]};{path};picked" for path in result["paths"])
     Path("p/labels.csv").write_bytes(filled := f"\ufeffnote;label;path;chosen\r\n{rows}".encode())
-    cli("train", "p", "--out", "run", *sets())
+    cli("train", "p", "--out", "run", "--effort", "quick", *sets())
     assert sum(embedded) == 45
 
     cli("pick", "p", "--count", 6, "--out", "p/test.csv", "--random", *sets())

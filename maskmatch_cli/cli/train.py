@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Effort(StrEnum):
     quick = "quick"
     normal = "normal"
+    thorough = "thorough"
 
 
 @immediate_signals()
@@ -21,7 +22,11 @@ def train(
     recipe: RecipeArgument,
     out: RunOption = None,
     effort: Annotated[
-        Effort | None, typer.Option(help="quick: a head on the frozen model. normal (the default): then fine-tuning.")
+        Effort | None,
+        typer.Option(
+            help="quick: a head on the frozen model. normal (the default): minutes of fine-tuning. "
+            "thorough: longer, and taught by larger encoders (a download of 1.8 GB)."
+        ),
     ] = None,
     assignments: SetOption = None,
     as_json: JsonOption = False,

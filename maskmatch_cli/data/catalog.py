@@ -1,7 +1,7 @@
 """The table of images as training may know it: numbered classes, hidden labels and drawn splits."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,11 +42,12 @@ class Catalog:
         return [self.items.names[row] for row in rows]
 
 
-def build_catalog(settings: DataSettings, seed: int) -> Catalog:
+def build_catalog(settings: DataSettings, seed: int, named: Collection[str] = ()) -> Catalog:
+    """The `named` classes need no label."""
     images = resolve_images(settings)
     trained, held_out = labels_among(images, images.in_split(TRAIN)), labels_among(images, _to_score(images, settings))
     try:
-        classes = class_names(trained, held_out, images.class_order, settings.source)
+        classes = class_names(trained | set(named), held_out, images.class_order, settings.source)
     except UserError as error:
         raise UserError(f"{error}{listing(images.notes)}") from None
     untrained = untrained_classes(held_out, classes, settings.classes, settings.source)

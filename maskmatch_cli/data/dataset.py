@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xxhash import xxh3_64
@@ -34,13 +34,19 @@ class Dataset:
         """What unlabelled batches draw from: as in USB, the whole pool, except for Semi-Aves."""
         return np.setdiff1d(self.pool, self.labeled) if self.catalog.source == "semi_aves" else self.pool
 
+    def at_size(self, size: int | None) -> "Dataset":
+        """With smaller images, from the same store."""
+        if size is None:
+            return self
+        return replace(self, images=Images(self.images.store, replace(self.images.preprocessing, image_size=size)))
+
     def fingerprint(self) -> str:
         """Equal for the same files, labels and splits, wherever they lie."""
         state = xxh3_64(ascii([self.catalog.classes, *self.held_out]).encode())
         for rows in (self.pool, *self.held_out.values()):
             state.update(np.ascontiguousarray(self.images.store.index["content"][rows]).data)
             state.update(self.labels[rows].astype(np.int64).data)
-        if (groups := self.catalog.images.group[self.labeled]).max() >= 0:  # they decide the folds
+        if (groups := self.catalog.images.group[self.labeled]).max(initial=-1) >= 0:  # they decide the folds
             state.update(np.ascontiguousarray(groups).data)
         return state.hexdigest()
 
@@ -81,7 +87,7 @@ def _without_copies(
     catalog: Catalog, pool: np.ndarray, labels: np.ndarray, copies: np.ndarray
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The pool with one of each picture and none that is held out, and the rows set aside. Changes `labels`."""
-    leaked = pool[_leaked(catalog, copies)[pool]]
+    leaked, had_labels = pool[_leaked(catalog, copies)[pool]], np.unique(labels[pool])
     found = {
         "Labelled images that are also held out, not trained on": leaked[labels[leaked] >= 0],
         "Unlabelled images that are also held out, not trained on": leaked[labels[leaked] < 0],
@@ -94,7 +100,7 @@ def _without_copies(
     repeats = labeled_first[repeated(copies[labeled_first])]
     found["Copies of training images, not used again"] = repeats
     pool = np.setdiff1d(pool, repeats)
-    if lost := sorted(set(catalog.classes) - {catalog.classes[c] for c in np.unique(labels[pool]) if c >= 0}):
+    if lost := sorted(catalog.classes[c] for c in np.setdiff1d(had_labels, labels[pool]) if c >= 0):
         raise UserError(
             f"Every labelled image of {', '.join(lost)} is also held out, or also occurs under another label. Label "
             "other images, or remove the copies of these:"

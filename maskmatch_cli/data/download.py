@@ -10,9 +10,13 @@ from maskmatch_cli.console import notice, progress
 from maskmatch_cli.errors import UserError, first_line
 from maskmatch_cli.files import is_full_disk
 
+_HUB = "hf://"
+
 
 def download(url: str, checksum: str | None = None, *, advice: str) -> Path:
     """`advice` says what to do instead if it fails."""
+    if url.startswith(_HUB):
+        return _from_hub(url, advice)
     import pooch
 
     pooch.get_logger().setLevel("ERROR")
@@ -27,6 +31,22 @@ def download(url: str, checksum: str | None = None, *, advice: str) -> Path:
                 record_checksum(path)
             return path
     except (OSError, ValueError) as error:
+        if is_full_disk(error):
+            raise
+        raise UserError(f"Could not download {url}: {first_line(error)}\n{advice}") from None
+
+
+def _from_hub(url: str, advice: str) -> Path:
+    """hf://OWNER/NAME/FILE, through Hugging Face's own cache, as timm's weights come."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        owner, name, file = url.removeprefix(_HUB).split("/", 2)
+        if isinstance(cached := try_to_load_from_cache(f"{owner}/{name}", file), str):
+            return Path(cached)
+        notice(f"Downloading {url}")
+        return Path(hf_hub_download(f"{owner}/{name}", file))
+    except Exception as error:  # the hub's client has many kinds of error
         if is_full_disk(error):
             raise
         raise UserError(f"Could not download {url}: {first_line(error)}\n{advice}") from None

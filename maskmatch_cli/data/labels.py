@@ -42,7 +42,7 @@ def class_names(trained: set[str], held_out: set[str], order: list[str] | None, 
     if not trained:
         raise UserError(
             f"{source} has no labelled training images. Put a few into one folder for each class, or fill in "
-            "a labels.csv of path,label. `maskmatch pick` chooses the ones most worth labelling."
+            "a labels.csv of path,label. `maskmatch label` is the quickest way to make one."
         )
     if len(trained) == 1:
         raise UserError(f"{source} has only one class, '{min(trained)}'. Label images of at least one more.")

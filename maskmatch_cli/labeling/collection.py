@@ -18,10 +18,11 @@ from maskmatch_cli.data.splits import TRAIN
 from maskmatch_cli.data.tables.escaping import fits_a_cell
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError, listing
-from maskmatch_cli.pipeline.embed import embed_pool, index_of
+from maskmatch_cli.pipeline.embed import open_pool
 from maskmatch_cli.pipeline.open_data import open_images
 from maskmatch_cli.pipeline.resolve import resolve
 from maskmatch_cli.pool.index import PoolIndex
+from maskmatch_cli.pool.names import Names
 from maskmatch_cli.recipe.schema import Recipe
 
 _INDEX_AXES = 256  # fewer than `train` takes, so that a new label shows its effect within a second
@@ -37,6 +38,7 @@ class Collection:
     position: np.ndarray  # of each image, or -1
     first: np.ndarray  # the first image of each position
     index: PoolIndex
+    names: Names | None
     preprocessing: Preprocessing
     notes: list[str]
 
@@ -92,5 +94,7 @@ def open_collection(table: ImageTable, requested: Recipe) -> Collection:
     first = np.flatnonzero(shown)[first]
     if len(first) < 2:
         raise UserError(f"{data.source} has fewer than two different images to label.")
-    index = index_of(embed_pool(recipe, catalog, first, hardware), widest=_INDEX_AXES)
-    return Collection(table, shown, position, first, index, images.preprocessing, [*table.notes, *notes])
+    pool = open_pool(recipe, catalog, first, hardware, widest=_INDEX_AXES)
+    return Collection(
+        table, shown, position, first, pool.index, pool.names, images.preprocessing, [*table.notes, *notes]
+    )

@@ -76,6 +76,8 @@ def _change_class(ledger: Ledger, edit: ChangeClass) -> int:
     others = [name for name in classes if name != edit.name]
     if edit.name not in classes or (edit.kind == "merge" and edit.to not in others):
         raise UserError("That class is no longer there.")
+    if edit.name in ledger.named:
+        raise UserError(f"'{edit.name}' comes from names.classes in the recipe. Change it there first.")
     new = _new_name(edit.to, others) if edit.kind == "rename" else edit.to if edit.kind == "merge" else ""
     members = ledger.label == ledger.names.index(edit.name) if edit.name in ledger.names else False
     if (members & ledger.table.in_split(*HELD_OUT)).any():

@@ -12,6 +12,7 @@ from maskmatch_cli.labeling.collection import Collection
 from maskmatch_cli.labeling.ledger import Ledger
 from maskmatch_cli.pool.estimate import error_interval, error_on_new_images, suspects
 from maskmatch_cli.pool.label_inference import Predictor, infer_labels, spread_labels
+from maskmatch_cli.pool.names import prompt
 from maskmatch_cli.pool.picking import Picker
 from maskmatch_cli.pool.predictors import Labels, Scores
 
@@ -21,12 +22,15 @@ _SUGGESTED = 3
 class Snapshot(NamedTuple):
     """The labels at one moment, by position in the index. No held-out label is in it."""
 
-    classes: list[str]  # those with a training label
-    numbers: np.ndarray  # of those classes in the ledger
+    classes: list[str]  # those with a training label, then those that have only a name to go by
     given: Labels
     images: np.ndarray  # of `given`
     answered: np.ndarray  # mask: labelled, set aside or skipped
     free: np.ndarray  # mask: may be asked about
+
+    @property
+    def can_learn(self) -> bool:
+        return len(self.classes) > 1 and bool(len(self.images) or self.free.any())
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Suggestions:
     top: np.ndarray  # [n, K]: each position's likeliest classes. A labelled image's are made without its label
     confidence: np.ndarray  # [n, K]
     estimate: tuple[float, float, float] | None = None  # the error and its interval, in percent
-    suspects: list[tuple[int, int]] = field(default_factory=list)  # each image and its label, likeliest wrong first
+    suspects: list[tuple[int, str]] = field(default_factory=list)  # each image and its label, likeliest wrong first
     probabilities: torch.Tensor | None = None  # [n, C]
 
 
@@ -47,11 +51,14 @@ def take_snapshot(ledger: Ledger, collection: Collection) -> Snapshot:
     images = images[~contradicted(position[images].astype(np.uint64), ledger.label[images])]
     images = images[~repeated(position[images])]
     numbers, values = np.unique(ledger.label[images], return_inverse=True)
-    given = Labels(position[images], values, len(numbers), ledger.table.group[images], ledger.chosen[images])
+    classes = [ledger.names[number] for number in numbers]
+    if names := collection.names:
+        classes += [name for name in ledger.classes if name not in classes and prompt(names.settings, name)]
+    given = Labels(position[images], values, len(classes), ledger.table.group[images], ledger.chosen[images])
 
     answered = np.zeros_like(usable)
     answered[position[ledger.answered()]] = True
-    return Snapshot([ledger.names[number] for number in numbers], numbers, given, images, answered, usable & ~answered)
+    return Snapshot(classes, given, images, answered, usable & ~answered)
 
 
 class Learner:
@@ -59,33 +66,36 @@ class Learner:
 
     def __init__(self, collection: Collection, seed: int) -> None:
         self._index, self._seed, self.picker = collection.index, seed, Picker(collection.index)
+        self._names = collection.names
         self._spreads: tuple[list[str], dict[str, tuple[torch.Tensor, float]]] = ([], {})
 
     def spread(self, snapshot: Snapshot) -> None:
         spreads = {}
-        if len(snapshot.classes) > 1:
-            for name, ((pool, held_out), prior) in spread_labels(self._index, snapshot.given).items():
+        if snapshot.can_learn:
+            given = self._given(snapshot)
+            for name, ((pool, held_out), prior) in spread_labels(self._index, given).items():
                 # Then every row is a held-out score, whichever images have labels by the time that it is used.
-                pool[snapshot.given.positions] = held_out.to(pool.dtype)
+                pool[given.positions] = held_out.to(pool.dtype)
                 spreads[name] = pool, prior
         self._spreads = snapshot.classes, spreads
 
     def suggest(self, snapshot: Snapshot) -> Suggestions:
-        given, (classes, spreads) = snapshot.given, self._spreads
-        if len(snapshot.classes) < 2:
+        if not snapshot.can_learn:
             return Suggestions([], np.empty((len(self._index), 0), int), np.empty((len(self._index), 0)))
+        given, (classes, spreads) = self._given(snapshot), self._spreads
         slow = {
             name: Predictor(Scores(pool, pool[given.positions].float()), prior)
             for name, (pool, prior) in spreads.items()
         }
-        inferred = infer_labels(self._index, given, slow if classes == snapshot.classes else {})
+        named = self._names.predictors(snapshot.classes, given) if self._names else {}
+        inferred = infer_labels(self._index, given, (slow if classes == snapshot.classes else {}) | named)
         probabilities = inferred.logits.softmax(1)
         probabilities[given.positions] = torch.from_numpy(inferred.held_out)
         confidence, top = probabilities.topk(min(_SUGGESTED, given.classes))
         error = error_on_new_images(inferred)
         interval = error_interval(error, given)
         estimate = (100 * error, 100 * interval[0], 100 * interval[1]) if interval else None
-        wrong = [(int(snapshot.images[at]), int(snapshot.numbers[given.values[at]])) for at in suspects(inferred)]
+        wrong = [(int(snapshot.images[at]), snapshot.classes[given.values[at]]) for at in suspects(inferred)]
         return Suggestions(snapshot.classes, top.numpy(), confidence.numpy(), estimate, wrong, probabilities)
 
     def pick(self, snapshot: Snapshot, suggestions: Suggestions, waiting: np.ndarray, count: int) -> np.ndarray:
@@ -93,3 +103,10 @@ class Learner:
         answered = snapshot.answered.copy()
         answered[waiting] = True
         return self.picker.choose(count, answered, snapshot.free, suggestions.probabilities, self._seed)
+
+    def _given(self, snapshot: Snapshot) -> Labels:
+        return (
+            self._names.with_stand_ins(snapshot.classes, snapshot.given, snapshot.free)
+            if self._names
+            else snapshot.given
+        )

@@ -30,7 +30,8 @@ class Action:
 class Ledger:
     """The labels file over the labels that folders and other tables give. Read and change it inside `current`."""
 
-    def __init__(self, table: ImageTable, shown: np.ndarray, file: LabelsFile) -> None:
+    def __init__(self, table: ImageTable, shown: np.ndarray, file: LabelsFile, named: list[str]) -> None:
+        self.named = named  # the classes of the recipe's names.classes
         self.table, self.shown, self.file = table, shown, file
         self.names = list(table.label_names)  # every class that there has been
         self.label = table.label.copy()  # an index into `names`, or -1
@@ -61,7 +62,7 @@ class Ledger:
     @property
     def classes(self) -> list[str]:
         used = np.flatnonzero(np.bincount(self.label[self.shown & (self.label >= 0)]))
-        return list(dict.fromkeys([*self.notes.classes, *sorted(self.names[number] for number in used)]))
+        return list(dict.fromkeys([*self.notes.classes, *self.named, *sorted(self.names[number] for number in used)]))
 
     def in_split(self, split: str) -> np.ndarray:
         return self.shown & (self.split == SPLITS.index(split))

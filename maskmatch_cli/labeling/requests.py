@@ -48,3 +48,4 @@ class Browse(BaseModel):
     order: Literal["surest", "unsure"] = "surest"
     like: int | None = None
     search: str = ""
+    search_in: Literal["names", "pictures"] = "names"

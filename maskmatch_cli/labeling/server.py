@@ -89,8 +89,10 @@ def _page(session: Session) -> FastAPI:
 
     @app.post("/browse")
     def browse(request: Browse) -> Response:
-        with session.current() as bench:
-            return JSONResponse(views().browse(bench, request))
+        bench = session.bench
+        fit = views().fit_to_words(bench, request)
+        with bench.current():
+            return JSONResponse(views().browse(bench, request, fit))
 
     @app.post("/cards")
     def cards(images: list[int]) -> Response:

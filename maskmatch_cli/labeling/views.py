@@ -42,6 +42,8 @@ def overview(bench: Workbench) -> dict[str, Any]:
         "queue": cards(bench, bench.queue()),
         # Numbers only: a name or a suggestion would sway the answer.
         "measure": bench.random_order[to_measure[bench.random_order]][:_MEASURE_AHEAD].tolist(),
+        "has_names": bench.collection.names is not None,
+        "trainable": len({*ledger.named, *(name for name, (count, _) in counts.items() if count)}) > 1,
         "restored": ledger.restored,
         "notes": [printable(note) for note in bench.collection.notes],
     }
@@ -61,11 +63,19 @@ def cards(bench: Workbench, images: list[int]) -> list[dict[str, Any]]:
     return result
 
 
-def browse(bench: Workbench, request: Browse) -> dict[str, Any]:
+def fit_to_words(bench: Workbench, request: Browse) -> np.ndarray | None:
+    """For a search in the pictures, how well each fits. The first takes seconds, so call it outside `current`."""
+    names = bench.collection.names
+    if not (names and request.search_in == "pictures" and request.search.strip()):
+        return None
+    return names.similarity([request.search])[:, 0].numpy()
+
+
+def browse(bench: Workbench, request: Browse, fit: np.ndarray | None = None) -> dict[str, Any]:
     """Images in order, and the class that each stands under: its label, or else its suggestion."""
     ledger, suggestions = bench.ledger, bench.suggestions
     images = np.flatnonzero(_masks(bench)[request.show])
-    if words := request.search.casefold().split():
+    if fit is None and (words := request.search.casefold().split()):
         names = (ledger.table.items.names[image].casefold() for image in images.tolist())
         images = images[np.fromiter((all(word in name for word in words) for name in names), bool)]
     classes, positions = ledger.classes, bench.collection.position[images]
@@ -76,8 +86,10 @@ def browse(bench: Workbench, request: Browse) -> dict[str, Any]:
         suggested = np.array([place.get(name, -1) for name in suggestions.classes])[suggestions.top[positions]]
         under = np.where((under < 0) & ledger.in_split(TRAIN)[images], suggested[:, 0], under)
         confidence = (suggestions.confidence[positions] * (suggested == under[:, None])).sum(1)
-    if request.like is not None:
-        order = np.argsort(-_similarity(bench, request.like)[positions], kind="stable")
+    if fit is None and request.like is not None:
+        fit = _similarity(bench, request.like)
+    if fit is not None:
+        order = np.argsort(-fit[positions], kind="stable")
     else:
         order = np.lexsort((confidence if request.order == "unsure" else -confidence, under))
     if request.name:
@@ -118,7 +130,7 @@ def _to_review(bench: Workbench) -> list[int]:
     """The suspect labels that have been neither changed nor confirmed since."""
     ledger, suggestions = bench.ledger, bench.suggestions
     is_open = ledger.in_split(TRAIN) & (ledger.label >= 0) & ~ledger.among(ledger.notes.kept)
-    return [image for image, label in suggestions.suspects if is_open[image] and ledger.label[image] == label]
+    return [image for image, label in suggestions.suspects if is_open[image] and ledger.entry(image).label == label]
 
 
 def _measured_error(bench: Workbench, images: np.ndarray) -> tuple[float, float, float] | None:
@@ -126,7 +138,7 @@ def _measured_error(bench: Workbench, images: np.ndarray) -> tuple[float, float,
     ledger, suggestions = bench.ledger, bench.suggestions
     if len(images) < _FEWEST_MEASURED or not suggestions.classes:
         return None
-    numbers = np.array([ledger.names.index(name) for name in suggestions.classes])
+    numbers = np.array([ledger.names.index(name) if name in ledger.names else -1 for name in suggestions.classes])
     error = float((numbers[suggestions.top[bench.collection.position[images], 0]] != ledger.label[images]).mean())
     groups = ledger.table.group[images]
     low, high = wilson_interval(error, int((groups < 0).sum()) + len(np.unique(groups[groups >= 0])))

@@ -36,7 +36,7 @@ class Workbench:
         )
         self.collection = open_collection(table, job.recipe)
         self.random_order = self.collection.random_order(job.recipe.seed)
-        self.ledger = Ledger(table, self.collection.shown, file)
+        self.ledger = Ledger(table, self.collection.shown, file, job.recipe.named_classes)
         self.learner = Learner(self.collection, job.recipe.seed)
         self.version = 0  # counts the suggestions
         self.learnt = -1  # the ledger's revision that they follow from

@@ -19,7 +19,7 @@ class MaskMatch(Method):
         s, classes = self.settings, self.classifier.classes
         start = 1.0 if s.initial_threshold == "one" else 1 / classes
         self.thresholds = AdaptiveThresholds(classes, s.momentum, start)
-        self.mae = Reconstruction(self.classifier, s) if s.lambda_mae else None
+        self.mae = Reconstruction(self.classifier, s, self.task.image_shape[-1]) if s.lambda_mae else None
         if s.strong_view == "masked":
             self.views = {"labeled": LABELED, "weak": WEAK}
 

@@ -14,14 +14,14 @@ _HEAD_WIDTH = 32
 class Decoder(nn.Module):
     positions: Tensor
 
-    def __init__(self, encoder: ViTClassifier, depth: int, width: int | None = None) -> None:
+    def __init__(self, encoder: ViTClassifier, grid: int, depth: int, width: int | None = None) -> None:
         super().__init__()
         encoder_width = encoder.backbone.embed_dim
         width = width or max(encoder_width // 2 // _HEAD_WIDTH, 1) * _HEAD_WIDTH
         self.prefix = encoder.prefix
         self.embed = nn.Linear(encoder_width, width)
         self.mask_token = nn.Parameter(torch.randn(width) * 0.02)
-        self.register_buffer("positions", build_sincos2d_pos_embed([encoder.grid] * 2, width), persistent=False)
+        self.register_buffer("positions", build_sincos2d_pos_embed([grid] * 2, width), persistent=False)
         self.blocks = nn.ModuleList(Block(width, width // _HEAD_WIDTH, qkv_bias=True) for _ in range(depth))
         self.norm = LayerNorm(width)
         self.pixels = nn.Linear(width, len(encoder.mean) * encoder.patch_size**2)

@@ -1,5 +1,6 @@
 """The classifier for timm's plain vision transformers, which can also encode part of an image."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ def is_plain_vit(model: Any) -> bool:
 
 
 class ViTClassifier(Classifier):
+    resampling: Tensor
+
     def __init__(
         self, backbone: nn.Module, mean: Sequence[float], std: Sequence[float], drop_path: float = 0.0
     ) -> None:
@@ -34,15 +37,24 @@ class ViTClassifier(Classifier):
         self.prefix: int = self.backbone.num_prefix_tokens  # class and register tokens
         self.drop_rates = [drop_path * index / max(self.depth - 1, 1) for index in range(self.depth)]
 
+    def accept_size(self, size: int) -> None:
+        """Lets it take images of this smaller size too."""
+        unit_images = torch.eye(self.grid**2).view(1, -1, self.grid, self.grid)
+        resampled = F.interpolate(unit_images, size // self.patch_size, mode="bicubic", antialias=True)
+        # As a matrix, the resampling of the position embeddings has a gradient on every device.
+        self.register_buffer("resampling", resampled[0].flatten(1).T.to(self.mean), persistent=False)
+
     def patches(self, images: Tensor) -> Tensor:
         """Normalised pixels by patch: [B, N, C * P * P]."""
-        cells = (self.grid, self.patch_size)
+        cells = (-1, self.patch_size)
         pixels = self.normalize(images).unflatten(3, cells).unflatten(2, cells)  # [B, C, G, P, G, P]
         return pixels.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 
     def images(self, patches: Tensor) -> Tensor:
         """The inverse of `patches`."""
-        cells = patches.unflatten(2, (-1, self.patch_size, self.patch_size)).unflatten(1, (self.grid, self.grid))
+        cells = patches.unflatten(2, (-1, self.patch_size, self.patch_size)).unflatten(
+            1, (math.isqrt(patches.shape[1]), -1)
+        )
         return cells.permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3) * self.std + self.mean
 
     def encode(self, patches: Tensor, visible: Tensor, path_draws: Tensor | None = None) -> Tensor:
@@ -77,9 +89,25 @@ class ViTClassifier(Classifier):
     def _embed(self, patches: Tensor) -> Tensor:
         embed = self.backbone.patch_embed
         x = embed.norm(F.linear(patches, embed.proj.weight.flatten(1), embed.proj.bias))
-        if self.backbone.dynamic_img_size:  # such a model takes its patches as a grid
-            x = x.unflatten(1, (self.grid, self.grid))
-        return residual_stream(self.backbone.norm_pre(self.backbone._pos_embed(x)))
+        if self.backbone.dynamic_img_size:  # such a model takes its patches as a grid, and resamples by itself
+            x = self.backbone._pos_embed(x.unflatten(1, (math.isqrt(x.shape[1]), -1)))
+        elif x.shape[1] == self.grid**2:
+            x = self.backbone._pos_embed(x)
+        else:
+            x = self._with_resampled_positions(x)
+        return residual_stream(self.backbone.norm_pre(x))
+
+    def _with_resampled_positions(self, x: Tensor) -> Tensor:
+        """For the patch tokens [B, N, D] of a smaller image than the model's own."""
+        backbone = self.backbone
+        prefix = [
+            token.expand(len(x), -1, -1) for token in (backbone.cls_token, backbone.reg_token) if token is not None
+        ]
+        if backbone.pos_embed is None:
+            return torch.cat([*prefix, x], 1)
+        own, positions = backbone.pos_embed[0].tensor_split([-(self.grid**2)])
+        x = torch.cat([*prefix, x + self.resampling @ positions], 1)
+        return x + F.pad(own, (0, 0, 0, x.shape[1] - len(own)))
 
     def _blocks(self, x: Tensor, path_draws: Tensor | None = None, class_token_only: bool = False) -> Iterator[Tensor]:
         for index, (block, rate) in enumerate(zip(self.backbone.blocks, self.drop_rates, strict=True)):

@@ -97,6 +97,11 @@ def describe_plan(recipe: ResolvedRecipe, hardware: Hardware) -> str:
     if recipe.frozen:
         return f"{model}; a head fitted to the frozen model, with no gradient steps."
     batch = f"{train.labeled_batch} + {train.unlabeled_batch}" if recipe.method.uses_unlabeled else train.labeled_batch
-    first = f"a warm start with {warm.steps:,} steps of {warm.batch} images, then " if recipe.warm_started else ""
+    first = ""
+    if recipe.warm_started and warm.steps:
+        first = f"a warm start with {warm.steps:,} steps of {warm.batch} images, then "
     steps = f"{train.steps:,} {recipe.method.name} steps of {batch} images"
-    return f"{model}; {first}{steps}; {recipe.augment.preset} augmentation."
+    if train.image_size not in (None, recipe.model.image_size):
+        steps += f" at {train.image_size} px"
+    last = ", then a new head" if recipe.refits else ""
+    return f"{model}; {first}{steps}{last}; {recipe.augment.preset} augmentation."

@@ -57,7 +57,7 @@ def evaluate_in_training(classifier: Classifier, dataset: Dataset, hardware: Har
     return Evaluation(sample, descriptors, logits, held_out)
 
 
-def evaluate_frozen(classifier: Classifier, dataset: Dataset, hardware: Hardware) -> Evaluation:
+def evaluate_embedded(classifier: Classifier, dataset: Dataset, hardware: Hardware) -> Evaluation:
     """From cached embeddings. Close calls are run again in fp32, so that the labels are those of `predict`."""
     exact, sample = Inference(classifier, replace(hardware, precision="fp32")), _sample(dataset)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from maskmatch_cli.data.dataset import Dataset
@@ -11,7 +10,9 @@ from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.build import pretrained_classifier
 from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.pipeline.heads import fit_final_head, head_sample, install_head, set_last_layer
 from maskmatch_cli.pipeline.infer_labels import PoolLabels, label_pool
+from maskmatch_cli.pipeline.refit import choose_withheld
 from maskmatch_cli.pipeline.stages import trial_stages
 from maskmatch_cli.pipeline.teacher import teacher_labels
 from maskmatch_cli.pool.embeddings import Embeddings
@@ -19,7 +20,7 @@ from maskmatch_cli.pool.head import IMITATION_PENALTY, PENALTY, fit_logistic_hea
 from maskmatch_cli.pool.training_labels import training_labels
 from maskmatch_cli.recipe.methods import DistillSettings
 from maskmatch_cli.recipe.schema import ResolvedRecipe
-from maskmatch_cli.runs.checkpoint import Checkpoint, DescriptorHead, Plan, Provenance
+from maskmatch_cli.runs.checkpoint import Checkpoint, Plan, Provenance, Refit
 
 # How many images the head is fitted to: if they are embedded already, and for each class if they are not.
 _HEAD_IMAGES_EMBEDDED, _HEAD_IMAGES_A_CLASS = 50_000, 100
@@ -38,16 +39,22 @@ def first_checkpoint(
             "head. Choose another model, or --effort normal."
         )
     labels = _infer(recipe, dataset, classifier, hardware)
-    plan, head = _plan(recipe, dataset, labels, hardware), None
+    probabilities = labels.probabilities(recipe.seed) if labels and recipe.warm_started and not recipe.frozen else None
+    plan, head = _plan(recipe, dataset, labels, probabilities, hardware), None
     if recipe.frozen and labels:
-        head = _fit_frozen_heads(recipe, dataset, classifier, labels, hardware)
+        sample = head_sample(labels.targets, recipe.seed)
+        embeddings = Embeddings(classifier, dataset.images, labels.rows[sample], hardware)
+        head = install_head(classifier, fit_final_head(embeddings, labels.targets, sample), embeddings)
     elif recipe.model.head == "fitted" and classifier.linear:
         rows, targets, penalty = plan.catalog_rows(dataset.pool), plan.labels, PENALTY
-        if recipe.warm_started and labels:
-            rows, targets, penalty = labels.rows, labels.probabilities, IMITATION_PENALTY
-        chosen = _head_images(recipe, classifier, len(rows))
-        features = Embeddings(classifier, dataset.images, rows[chosen], hardware).features()
-        _set_last_layer(classifier, *fit_logistic_head(features, targets[chosen], classifier.classes, penalty))
+        if probabilities is not None:
+            seen = np.setdiff1d(np.arange(len(dataset.pool)), plan.refit.withheld if plan.refit else [])
+            rows, targets, penalty = dataset.pool[seen], probabilities[seen], IMITATION_PENALTY
+        chosen, images = _head_images(recipe, classifier, len(rows)), dataset.at_size(recipe.train.image_size).images
+        features = Embeddings(classifier, images, rows[chosen], hardware).features()
+        set_last_layer(classifier, *fit_logistic_head(features, targets[chosen], classifier.classes, penalty))
+    if plan.refit:
+        plan.refit.start = classifier.weights()
     return Checkpoint(
         recipe=recipe,
         classes=classes,
@@ -76,43 +83,34 @@ def _infer(recipe: ResolvedRecipe, dataset: Dataset, classifier: Classifier, har
     return None
 
 
-def _plan(recipe: ResolvedRecipe, dataset: Dataset, labels: PoolLabels | None, hardware: Hardware) -> Plan:
-    rows, targets, uncertainty = dataset.labeled, dataset.labels[dataset.labeled], None
+def _plan(
+    recipe: ResolvedRecipe,
+    dataset: Dataset,
+    labels: PoolLabels | None,
+    probabilities: Tensor | None,
+    hardware: Hardware,
+) -> Plan:
     if isinstance(recipe.method, DistillSettings):
-        rows, targets = dataset.pool, teacher_labels(recipe.method, dataset, hardware)
-    elif recipe.warm_started and labels:
-        random = generator(recipe.seed, "inferred labels")
-        chosen = training_labels(labels.probabilities.numpy(), labels.trusted, recipe.warm_start.keep, random)
-        rows, targets, uncertainty = labels.rows[chosen.positions], chosen.values, torch.from_numpy(labels.uncertainty)
-    return Plan(torch.from_numpy(np.searchsorted(dataset.pool, rows)), torch.from_numpy(targets), uncertainty)
+        return Plan(torch.arange(len(dataset.pool)), torch.from_numpy(teacher_labels(recipe.method, dataset, hardware)))
+    uncertainty = torch.from_numpy(labels.uncertainty) if labels and recipe.warm_started else None
+    if not labels or probabilities is None:
+        positions = np.searchsorted(dataset.pool, dataset.labeled)
+        return Plan(torch.from_numpy(positions), torch.from_numpy(dataset.labels[dataset.labeled]), uncertainty)
+    random, refit = generator(recipe.seed, "inferred labels"), None
+    chosen = training_labels(probabilities.numpy(), labels.trusted, recipe.warm_start.keep, random)
+    if recipe.refits:
+        withheld = choose_withheld(labels.targets, recipe.seed)
+        chosen, refit = (
+            chosen.where(~np.isin(chosen.positions, withheld)),
+            Refit(labels.targets, torch.from_numpy(withheld), {}),
+        )
+    return Plan(torch.from_numpy(chosen.positions), torch.from_numpy(chosen.values), uncertainty, refit=refit)
 
 
 def _head_images(recipe: ResolvedRecipe, classifier: Classifier, count: int) -> np.ndarray:
     """Which of `count` images the last layer is fitted to."""
     encoders = recipe.warm_start.encoders or [recipe.model]
     embedded = recipe.warm_started and any(dict(encoder).items() <= dict(recipe.model).items() for encoder in encoders)
-    limit = _HEAD_IMAGES_EMBEDDED if embedded else _HEAD_IMAGES_A_CLASS * classifier.classes
+    same_size = recipe.train.image_size in (None, recipe.model.image_size)
+    limit = _HEAD_IMAGES_EMBEDDED if embedded and same_size else _HEAD_IMAGES_A_CLASS * classifier.classes
     return np.sort(generator(recipe.seed, "head").permutation(count)[:limit])
-
-
-def _fit_frozen_heads(
-    recipe: ResolvedRecipe, dataset: Dataset, classifier: Classifier, labels: PoolLabels, hardware: Hardware
-) -> DescriptorHead | None:
-    """The head over all descriptors, and a last layer that imitates it. With one descriptor they are the same."""
-    weight, bias = labels.head.weight, labels.head.bias
-    if weight.shape[1] == classifier.width:
-        _set_last_layer(classifier, weight, bias)
-        return None
-    rows = labels.rows[_head_images(recipe, classifier, len(labels.rows))]
-    embeddings = Embeddings(classifier, dataset.images, rows, hardware)
-    classifier.set_descriptor_head(weight, bias)
-    features, probabilities = embeddings.features(), embeddings.logits(classifier).softmax(1)
-    last_layer = fit_logistic_head(features, probabilities, classifier.classes, IMITATION_PENALTY)
-    _set_last_layer(classifier, *last_layer)
-    same = F.linear(features, *last_layer).argmax(1) == probabilities.argmax(1)
-    return DescriptorHead(weight, bias, float(same.float().mean()))
-
-
-def _set_last_layer(classifier: Classifier, weight: Tensor, bias: Tensor) -> None:
-    assert classifier.linear is not None
-    classifier.linear.load_state_dict({"weight": weight, "bias": bias})

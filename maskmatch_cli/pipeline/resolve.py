@@ -10,7 +10,9 @@ import torch
 from maskmatch_cli.data.catalog import Catalog
 from maskmatch_cli.data.reading import Decoded, Decoding, in_parallel, read_item
 from maskmatch_cli.devices.hardware import Hardware
+from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.build import patch_size, published_config
+from maskmatch_cli.recipe.effort import REFIT_VALUES
 from maskmatch_cli.recipe.fields import AUTO
 from maskmatch_cli.recipe.loading import Tables
 from maskmatch_cli.recipe.schema import EncoderSettings, Recipe, ResolvedRecipe
@@ -20,6 +22,7 @@ _USUAL, _LARGEST = 112, 224
 _ENLARGEMENT = 3.5  # pretrained models see small images better when enlarged
 # What a stage may spend, in images of 112 px through one forward pass, on hardware of speed 1.
 _EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 30_000, 18_000
+_REFIT_BUDGET, _THOROUGH = 24_000, 6  # for the method where a refit follows; `thorough` multiplies every stage's
 _STUDENT_BUDGET = 50_000  # in training images of 112 px, which cost a small CNN about as much as that pass
 
 
@@ -40,9 +43,14 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> ResolvedRec
         train["steps"] = warm_start["steps"] = 0
 
     pool = len(catalog.rows("train"))
-    passes = _speed(hardware) * (_USUAL / model["image_size"]) ** 2  # forward passes for each unit of a budget
+    _resolve_refit(recipe, tables, hardware)
+    refits, size = train.get("refit") and not recipe.frozen, train.get("image_size", model["image_size"])
+    speed = _speed(hardware) * (_THOROUGH if recipe.train.effort == "thorough" else 1)
+    passes = speed * (_USUAL / size) ** 2  # forward passes for each unit of a budget
+    if refits:  # the refit does the warm start's work, so all the time goes to the method
+        _fill(warm_start, steps=0)
     # Without CUDA, large images get small batches: more steps in the same time, in half the memory.
-    batch = 32 if hardware.device.type == "cuda" else 16 if model["image_size"] <= 140 else 8
+    batch = 32 if hardware.device.type == "cuda" else 16 if size <= 140 and (speed > 1 or not refits) else 8
     if recipe.method.name == "distill":
         _fill(train, labeled_batch=4 * batch)
         student_batch = train["labeled_batch"]
@@ -51,7 +59,8 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> ResolvedRec
     _fill(warm_start, batch=2 * batch)
     # A backward pass costs two forward ones, and MaskMatch trains on each image about three times.
     step_cost = 9 * (train["labeled_batch"] + train["unlabeled_batch"])
-    _fill(train, steps=_steps(_METHOD_BUDGET * passes / step_cost, 10 * pool / train["unlabeled_batch"]))
+    budget = _REFIT_BUDGET if refits else _METHOD_BUDGET
+    _fill(train, steps=_steps(budget * passes / step_cost, 10 * pool / train["unlabeled_batch"]))
     warm_batch = warm_start["batch"]
     _fill(warm_start, steps=_steps(_WARM_START_BUDGET * passes / (3 * warm_batch), 5 * pool / warm_batch))
 
@@ -63,6 +72,31 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> ResolvedRec
     for table in (method, tables["optimizer"]):
         _fill(table, ema=_decay(max(steps / 10, min(steps, 30), 2)))
     return ResolvedRecipe.model_validate(tables)
+
+
+def _resolve_refit(recipe: Recipe, tables: Tables, hardware: Hardware) -> None:
+    """Settles train.refit, train.image_size and the keys that depend on them."""
+    train, size = tables["train"], tables["model"]["image_size"]
+    patch = patch_size(recipe.model) if {train.get("refit"), train.get("image_size")} - {None, False} else 1
+    _fill(train, refit=patch > 1 and recipe.warm_started and recipe.model.head == "fitted" and not recipe.frozen)
+    refits = train.get("refit")
+    # Many steps at few pixels teach more than few at many. A GPU has time for both.
+    smaller = refits and hardware.device.type != "cuda"
+    _fill(train, image_size=min(max(_USUAL // patch, 2) * patch, size) if smaller else None)
+    if refits and patch == 1:
+        raise UserError(f"train.refit needs a plain ViT, which {recipe.model.name} is not. Set it to false.")
+    if train.get("image_size") is None:
+        train.pop("image_size", None)
+    elif not refits or train["image_size"] % patch or train["image_size"] > size:
+        raise UserError(
+            f"train.image_size needs train.refit, and must be a multiple of the patch size, at most {size} px."
+        )
+    for name, values in REFIT_VALUES.items():
+        usual = type(getattr(recipe, name)).model_fields
+        _fill(
+            tables[name],
+            **{key: value if refits else usual[key].default for key, value in values.items() if key in usual},
+        )
 
 
 def _image_size(encoder: EncoderSettings, catalog: Catalog, hardware: Hardware) -> int:

@@ -24,6 +24,7 @@ from maskmatch_cli.pipeline.provenance import inherited_images, provenance_of, r
 from maskmatch_cli.pipeline.resolve import resolve
 from maskmatch_cli.pipeline.summary import write_summary
 from maskmatch_cli.pipeline.training import finish_run
+from maskmatch_cli.recipe.effort import without_refit
 from maskmatch_cli.recipe.fields import AUTO
 from maskmatch_cli.recipe.identity import identity
 from maskmatch_cli.recipe.schema import Recipe, ResolvedRecipe
@@ -62,7 +63,7 @@ def train_recipe(requested: Recipe, name: str, out: str | Path | None) -> Run:
 
 def _lead(requested: Recipe, name: str, out: str | Path | None, hardware: Hardware) -> Run:
     began = time.monotonic()
-    catalog = build_catalog(requested.data, requested.seed)
+    catalog = build_catalog(requested.data, requested.seed, requested.named_classes)
 
     @cache
     def prepare() -> tuple[ResolvedRecipe, Dataset, Provenance]:
@@ -70,11 +71,7 @@ def _lead(requested: Recipe, name: str, out: str | Path | None, hardware: Hardwa
         return recipe, open_dataset(catalog, recipe, inherited), provenance_of(requested, inherited)
 
     if out is None:
-        _, dataset, provenance = prepare()
-        chosen = catalog.images.chosen[dataset.labeled].tolist()
-        extras = [*filter(None, provenance.weights), *(chosen if any(chosen) else ())]
-        key = json.dumps([identity(requested), dataset.fingerprint(), *extras], sort_keys=True)
-        out = RUNS / f"{name}-{xxh3_64_hexdigest(key.encode())[:8]}"
+        out = _default_folder(name, requested, *prepare()[1:])
     folder = RunFolder(Path(out))
     folder.refuse_foreign_files()
     if not folder.checkpoint.exists():
@@ -101,12 +98,27 @@ def _lead(requested: Recipe, name: str, out: str | Path | None, hardware: Hardwa
     return Run(folder.path, folder.checkpoint, summary)
 
 
+def _default_folder(name: str, requested: Recipe, dataset: Dataset, provenance: Provenance) -> Path:
+    """Named by all that decides the result. A run that a release up to 0.4.0 began is found under its name of then."""
+
+    def named(recipe: Recipe, *more: int) -> Path:
+        key = [identity(recipe), dataset.fingerprint(), *filter(None, provenance.weights), *more]
+        return RUNS / f"{name}-{xxh3_64_hexdigest(json.dumps(key, sort_keys=True).encode())[:8]}"
+
+    if requested.train.refit == AUTO:
+        earlier = RunFolder(named(without_refit(requested)))
+        if earlier.recipe.exists() and earlier.read_recipe().train.refit is None:
+            return earlier.path
+    chosen = dataset.catalog.images.chosen[dataset.labeled].tolist()
+    return named(requested, *(chosen if any(chosen) else ()))
+
+
 def _follow(requested: Recipe, hardware: Hardware) -> None:
     """The other ranks get the state from the first, so they need neither the run folder nor pretrained weights."""
     stderr.quiet = True
     if checkpoint := ranks.from_leader():
         checkpoint.recipe = checkpoint.recipe.model_copy(update={"data": requested.data})
-        catalog = build_catalog(requested.data, requested.seed)
+        catalog = build_catalog(requested.data, requested.seed, requested.named_classes)
         dataset = open_dataset(catalog, checkpoint.recipe, stored_inheritance(checkpoint))
         if dataset.fingerprint() != checkpoint.fingerprint:
             raise UserError(f"Rank {ranks.rank()} has other data than rank 0. Give every machine the same files.")

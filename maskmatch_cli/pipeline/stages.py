@@ -14,7 +14,14 @@ from maskmatch_cli.recipe.schema import OptimizerSettings, ResolvedRecipe
 def build_stages(
     recipe: ResolvedRecipe, dataset: Dataset, classifier: Classifier, rows: np.ndarray, labels: np.ndarray
 ) -> list[Stage]:
-    """`rows` and `labels` fill the labelled batches: the given ones, and any that the warm start added."""
+    """`rows` and `labels` fill the labelled batches: the given ones, and any that the warm start added.
+
+    `dataset` has the images at the size to train at.
+    """
+    if recipe.frozen:
+        return []
+    if recipe.train.image_size:
+        classifier.accept_size(recipe.train.image_size)
 
     def stage(name: str, method: MethodSettings, steps: int, batch: int, optimizer: OptimizerSettings) -> Stage:
         loader = BatchLoader(
@@ -33,8 +40,6 @@ def build_stages(
         optimizer = optimizer.model_copy(update={"ema": getattr(method, "ema", optimizer.ema)})
         return Stage(name, build_method(classifier, method, loader.task), loader, steps, optimizer)
 
-    if recipe.frozen:
-        return []
     train, warm = recipe.train, recipe.warm_start
     stages = [stage("train", recipe.method, train.steps, train.labeled_batch, recipe.optimizer)]
     if recipe.warm_started and warm.steps:
@@ -44,8 +49,9 @@ def build_stages(
 
 
 def trial_stages(recipe: ResolvedRecipe, dataset: Dataset, classifier: Classifier) -> list[Stage]:
-    """The stages on the given labels alone, to see that they can be built and what a step costs."""
-    labels = dataset.labels[dataset.labeled]
+    """The stages on made-up labels, to see that they can be built and what a step costs."""
+    rows = dataset.labeled if len(dataset.labeled) else dataset.pool
+    labels: np.ndarray = np.arange(len(rows)) % classifier.classes
     if recipe.method.name == "distill":
         labels = np.eye(classifier.classes, dtype=np.float32)[labels]
-    return build_stages(recipe, dataset, classifier, dataset.labeled, labels)
+    return build_stages(recipe, dataset.at_size(recipe.train.image_size), classifier, rows, labels)

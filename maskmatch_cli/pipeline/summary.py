@@ -1,6 +1,7 @@
 """summary.json: the result of a finished run."""
 
 import platform
+from dataclasses import asdict
 from importlib.metadata import version
 
 from maskmatch_cli import __version__
@@ -18,6 +19,7 @@ def write_summary(folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, h
         "val_error": records[-1].get("val_error"),
         "estimated_error": assessment.estimated_error if assessment else None,
         "advice": assessment.advice if assessment else None,
+        "fine_tuning": asdict(assessment.fine_tuning) if assessment and assessment.fine_tuning else None,
         "suspect_labels": [
             {
                 "path": dataset.catalog.names([dataset.pool[at]])[0],

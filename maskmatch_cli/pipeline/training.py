@@ -1,7 +1,9 @@
 """From a run's first checkpoint, or a later one, to its last."""
 
 import time
+from dataclasses import replace
 
+import numpy as np
 import torch
 
 from maskmatch_cli.console import notice
@@ -15,7 +17,8 @@ from maskmatch_cli.inference.calibration import apply_temperature, fit_temperatu
 from maskmatch_cli.inference.model import classifier_of
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.pipeline.diagnostics import diagnostics, method_pictures
-from maskmatch_cli.pipeline.evaluation import Evaluation, evaluate_frozen, evaluate_in_training
+from maskmatch_cli.pipeline.evaluation import Evaluation, evaluate_embedded, evaluate_in_training
+from maskmatch_cli.pipeline.refit import refit
 from maskmatch_cli.pipeline.stages import build_stages
 from maskmatch_cli.runs.checkpoint import Checkpoint, Plan
 from maskmatch_cli.runs.folder import RunFolder
@@ -24,17 +27,23 @@ from maskmatch_cli.runs.folder import RunFolder
 def finish_run(folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, hardware: Hardware, began: float) -> None:
     """Runs the stages that are left, calibrates and saves. Every rank calls this, with the same checkpoint."""
     classifier = classifier_of(checkpoint, hardware)
-    checkpoint.model = {}
+    checkpoint.model, clock_zero = {}, began - checkpoint.seconds
     if ranks.leads():
         folder.start(checkpoint.recipe, checkpoint.classes, checkpoint.metrics_lines)
     if not checkpoint.recipe.frozen:
-        _run_stages(folder, checkpoint, classifier, dataset, hardware, began)
+        _run_stages(folder, checkpoint, classifier, dataset, hardware, clock_zero)
         apply_temperature(classifier, checkpoint.temperature)
-    elif ranks.leads():
-        _score_frozen(folder, checkpoint, classifier, dataset, hardware, began)
+    if not ranks.leads():
+        return
+    if checkpoint.plan and checkpoint.plan.refit and checkpoint.assessment:
+        classifier, checkpoint.head, comparison = refit(
+            checkpoint, checkpoint.plan.refit, classifier, dataset, hardware
+        )
+        checkpoint.assessment.fine_tuning, checkpoint.temperature = comparison, 1.0
+    if checkpoint.recipe.frozen or checkpoint.recipe.refits:
+        _score_finished(folder, checkpoint, classifier, dataset, hardware, clock_zero)
     checkpoint.plan, checkpoint.model = None, classifier.weights()
-    if ranks.leads():
-        checkpoint.save(folder.checkpoint)
+    checkpoint.save(folder.checkpoint)
 
 
 def _run_stages(
@@ -43,12 +52,14 @@ def _run_stages(
     classifier: Classifier,
     dataset: Dataset,
     hardware: Hardware,
-    began: float,
+    clock_zero: float,
 ) -> None:
     recipe, plan = checkpoint.recipe, checkpoint.plan
     assert plan is not None
     torch.manual_seed(recipe.seed)  # so that a method's own layers start the same in a new and in a resumed run
-    stages = build_stages(recipe, dataset, classifier, plan.catalog_rows(dataset.pool), plan.labels.numpy())
+    dataset = dataset.at_size(recipe.train.image_size)
+    seen = replace(dataset, pool=np.delete(dataset.pool, plan.refit.withheld.numpy())) if plan.refit else dataset
+    stages = build_stages(recipe, seen, classifier, plan.catalog_rows(dataset.pool), plan.labels.numpy())
     dataset.images.keep_on(hardware.device, dataset.pool, hardware.memory_for_images())
     acceleration = Acceleration.choose(hardware.device, stages[-1].steps)
     if acceleration.shortfall:
@@ -63,7 +74,7 @@ def _run_stages(
             folder.write_diagnostics(diagnostics(evaluation, checkpoint, dataset) | pictures)
         return evaluation.errors(dataset)
 
-    job = Job(folder, checkpoint, hardware, acceleration, evaluate, began - checkpoint.seconds)
+    job = Job(folder, checkpoint, hardware, acceleration, evaluate, clock_zero)
     names = [stage.name for stage in stages]
     for stage in stages[names.index(checkpoint.stage) if checkpoint.stage else 0 :]:
         Loop(job, stage).finish()
@@ -78,17 +89,19 @@ def _temperature(evaluation: Evaluation, plan: Plan, dataset: Dataset) -> float:
     return fit_temperature(logits, float(plan.uncertainty[unlabeled].mean()))
 
 
-def _score_frozen(
+def _score_finished(
     folder: RunFolder,
     checkpoint: Checkpoint,
     classifier: Classifier,
     dataset: Dataset,
     hardware: Hardware,
-    began: float,
+    clock_zero: float,
 ) -> None:
-    """A frozen model is complete and calibrated already. Its log is one line."""
-    evaluation = evaluate_frozen(classifier, dataset, hardware)
-    folder.write_diagnostics(diagnostics(evaluation, checkpoint, dataset))
-    checkpoint.stage, checkpoint.metrics_lines, checkpoint.seconds = "train", 1, time.monotonic() - began
-    record = {"stage": checkpoint.stage, "step": 0, **evaluation.errors(dataset)}
-    folder.append_metrics(record | {"seconds": round(checkpoint.seconds, 2)})
+    """For a model whose head was just fitted and calibrated. Its errors go into the log's last line."""
+    evaluation = evaluate_embedded(classifier, dataset, hardware)
+    pictures = {name: array for name, array in folder.read_diagnostics().items() if name.startswith("picture_")}
+    folder.write_diagnostics(diagnostics(evaluation, checkpoint, dataset) | pictures)
+    checkpoint.stage, checkpoint.seconds = "train", time.monotonic() - clock_zero
+    checkpoint.metrics_lines = max(checkpoint.metrics_lines, 1)
+    record = {"stage": checkpoint.stage, "step": checkpoint.step, **evaluation.errors(dataset)}
+    folder.amend_metrics(record | {"seconds": round(checkpoint.seconds, 2)})

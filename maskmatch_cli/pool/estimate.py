@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from maskmatch_cli.data.image_table import BULK, PICKED
+from maskmatch_cli.data.image_table import PICKED
 from maskmatch_cli.inference.scores import wilson_interval
 from maskmatch_cli.pool.label_inference import InferredLabels
 from maskmatch_cli.pool.predictors import Labels
@@ -45,12 +45,12 @@ def _mistakes(inferred: InferredLabels) -> np.ndarray:
 
 
 def _picked_share(given: Labels) -> float:
-    return given.were(PICKED).sum() / max((~given.were(BULK)).sum(), 1)
+    return given.were(PICKED).sum() / max(given.judged().sum(), 1)
 
 
 def _correction(values: np.ndarray, given: Labels) -> float:
     """The mean of `values` [L] over the fair labels that could be predicted, shrunk towards 0 if those are few."""
-    fair = ~given.were(PICKED) & ~given.were(BULK)
+    fair = given.judged() & ~given.were(PICKED)
     scored = fair & (given.others()[np.arange(len(values)), given.values] > 0)
     # Holding out one of very few labels costs far more than holding out one of many.
     spare = max(fair.sum() / given.classes - 1, 0)
@@ -59,7 +59,9 @@ def _correction(values: np.ndarray, given: Labels) -> float:
 
 def error_interval(error: float, given: Labels) -> tuple[float, float] | None:
     """A widened 95% Wilson interval around `error`, a share. None if the labels, bulk ones aside, are too few."""
-    given = given.where(~given.were(BULK))
+    if given.stand_ins().any():
+        return None
+    given = given.where(given.judged())
     counts, count = given.counts(), len(np.unique(given.group_numbers()))  # a group's images are no independent trials
     if count < _FEWEST or counts.mean() < _FEWEST_A_CLASS or np.median(counts) < 2:
         return None
@@ -69,15 +71,16 @@ def error_interval(error: float, given: Labels) -> tuple[float, float] | None:
 
 def suspects(inferred: InferredLabels) -> np.ndarray:
     """Which of the given labels look wrong, likeliest first."""
-    listed = np.flatnonzero((inferred.wrong >= SUSPECT_FROM) & _mistakes(inferred))
+    listed = np.flatnonzero((inferred.wrong >= SUSPECT_FROM) & _mistakes(inferred) & ~inferred.given.stand_ins())
     return listed[np.argsort(-inferred.wrong[listed], kind="stable")]
 
 
 def advice(inferred: InferredLabels, classes: list[str]) -> str:
     """One sentence on what would help most."""
-    given, counts, predicted = inferred.given, inferred.given.counts(), inferred.held_out.argmax(1)
-    mistakes = _mistakes(inferred)
-    if inferred.wrong.sum() > max(mistakes.sum() / 3, 1):
+    given, predicted = inferred.given, inferred.held_out.argmax(1)
+    real = ~given.stand_ins()
+    counts, mistakes = given.where(real).counts(), _mistakes(inferred) & real
+    if inferred.wrong[real].sum() > max(mistakes.sum() / 3, 1):
         return "Check the labels that look wrong: they may explain a good part of the mistakes."
     if len(scarce := np.flatnonzero(counts < _FEWEST_A_CLASS)) == len(classes):
         return f"Label more images: every class has fewer than {_FEWEST_A_CLASS} labels."

@@ -23,6 +23,9 @@ class RidgeHead:
     bias: Tensor  # [C]
     held_out: Tensor  # [n, C]: logits of each image that it was fitted to, as if that image were new
 
+    def divided_by(self, temperature: float) -> "RidgeHead":
+        return RidgeHead(self.weight / temperature, self.bias / temperature, self.held_out / temperature)
+
 
 def fit_ridge_head(features: Tensor, logits: Tensor, given: Labels) -> RidgeHead:
     """Ridge regression from many features [n, F] to inferred labels, which it then refines by self-training.

@@ -24,6 +24,7 @@ SPACES: dict[str, Weighting] = {
     "early": lambda count: (torch.arange(count) < 0.4 * count).float(),
     "texture": lambda count: (torch.arange(count) % 3 == min(count - 1, 1)).float(),
 }
+_MAIN = ("final", "all")
 _NARROW, _WIDE, _WIDE_UP_TO = 384, 1024, 100_000
 _SMOOTHING, _SMOOTHING_STEPS = 0.8, 10
 
@@ -51,10 +52,12 @@ class PoolIndex:
 
     def main_spaces(self) -> dict[str, Space]:
         """The two that slow algorithms use: the final features, which tell objects, and all descriptors alike."""
-        return {name: space for name, space in self.spaces.items() if name in ("final", "all")}
+        return {name: space for name, space in self.spaces.items() if name in _MAIN}
 
     @classmethod
-    def build(cls, read: Reader, count: int, key: str | None = None, widest: int = _WIDE) -> Self:
+    def build(
+        cls, read: Reader, count: int, key: str | None = None, widest: int = _WIDE, main_only: bool = False
+    ) -> Self:
         """`key` identifies the images and the encoders. With one, each space is kept in the cache.
 
         `widest` limits the axes of a space, which trades a little accuracy for speed.
@@ -62,7 +65,9 @@ class PoolIndex:
         # More images can tell more axes from noise. In the largest pools, memory matters more.
         width = min(max(count // 16, _NARROW), widest, _WIDE if count <= _WIDE_UP_TO else _NARROW, max(count // 3, 2))
         # An encoder with a single descriptor has a single space.
-        names = list(SPACES) if any(part.shape[1] > 1 for part in read(np.arange(1))) else ["all"]
+        names = (
+            list(_MAIN if main_only else SPACES) if any(part.shape[1] > 1 for part in read(np.arange(1))) else ["all"]
+        )
 
         def arrays(name: str) -> Arrays:
             compute = partial(_compute, read, count, name, width)

@@ -9,7 +9,6 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from maskmatch_cli.data.image_table import BULK
 from maskmatch_cli.pool.index import PoolIndex
 from maskmatch_cli.pool.predictors import Labels, Scores, ridge, spread
 from maskmatch_cli.pool.stacking import WRONG_LABELS, fit_weights
@@ -54,14 +53,14 @@ class Predictor(NamedTuple):
 
 # NumPy and SciPy each bring their own BLAS, whose threads fight over the small products in `fit_weights`.
 @threadpool_limits.wrap(limits=1, user_api="blas")
-def infer_labels(index: PoolIndex, given: Labels, spreads: dict[str, Predictor] | None = None) -> InferredLabels:
-    """`spreads` are the slow predictors, by default those of `spread_labels`."""
-    spreads = spread_labels(index, given) if spreads is None else spreads
-    result = _combine(index, given, np.ones(len(given.values), bool), spreads)
+def infer_labels(index: PoolIndex, given: Labels, others: dict[str, Predictor] | None = None) -> InferredLabels:
+    """`others` are the predictors beside the ridge regressions, by default those of `spread_labels`."""
+    others = spread_labels(index, given) if others is None else others
+    result = _combine(index, given, np.ones(len(given.values), bool), others)
     if not result.outvoted.any():
         return result
     # Spreading is slow and hardly moved by a few wrong labels, so only the ridge regressions are fitted again.
-    return _combine(index, given, ~result.outvoted, spreads)
+    return _combine(index, given, ~result.outvoted, others)
 
 
 def spread_labels(index: PoolIndex, given: Labels, balanced: bool | None = None) -> dict[str, Predictor]:
@@ -80,8 +79,8 @@ def spread_labels(index: PoolIndex, given: Labels, balanced: bool | None = None)
     return {name: Predictor(scores[name], max(prior, 0.01)) for name, prior in zip(scores, priors, strict=True)}
 
 
-def _combine(index: PoolIndex, given: Labels, trusted: np.ndarray, spreads: dict[str, Predictor]) -> InferredLabels:
-    predictors, share = dict(spreads), 1 / len(index.spaces)
+def _combine(index: PoolIndex, given: Labels, trusted: np.ndarray, fixed: dict[str, Predictor]) -> InferredLabels:
+    predictors, share = dict(fixed), 1 / len(index.spaces)
     for name, space in index.spaces.items():
         plain = ridge(space.vectors(), given, trusted, _PLAIN_PENALTY)
         smoothed = ridge(space.smoothed, given, trusted, _SMOOTHED_PENALTY)
@@ -95,7 +94,7 @@ def _combine(index: PoolIndex, given: Labels, trusted: np.ndarray, spreads: dict
     columns = [one.scores.held_out.numpy() for one in predictors.values()]
     scores = np.stack([*columns, np.log(others.clip(0.5))], 2)  # [L, C, P]
     informative = others[np.arange(len(others)), given.values] > 0  # a class's only label cannot be predicted
-    informative &= ~given.were(BULK)  # these were confirmed because the predictors were right
+    informative &= given.judged()
 
     def weights_without(left_out: np.ndarray) -> np.ndarray:
         return fit_weights(scores[informative & ~left_out], given.values[informative & ~left_out], prior)

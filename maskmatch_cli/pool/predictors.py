@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskmatch_cli.data.image_table import CHOSEN
+from maskmatch_cli.data.image_table import BULK, CHOSEN
 from maskmatch_cli.pool.index import Space
+
+STAND_IN = -1  # in `Labels.chosen`: no person gave this label, but a class's name
 
 _BIAS = 0.3  # the value of the constant feature
 _CLASS_SIZE_EXPONENT = 0.25  # ridge regression shrinks the scores of classes with few labels; this undoes part of it
@@ -30,6 +32,13 @@ class Labels(NamedTuple):
     def were(self, how: str) -> np.ndarray:
         """Mask of the labels that were chosen in this way."""
         return np.zeros(len(self.values), bool) if self.chosen is None else self.chosen == CHOSEN.index(how)
+
+    def stand_ins(self) -> np.ndarray:
+        return np.zeros(len(self.values), bool) if self.chosen is None else self.chosen == STAND_IN
+
+    def judged(self) -> np.ndarray:
+        """Mask of the labels that can test a predictor. The others were made or confirmed because one was sure."""
+        return ~self.were(BULK) & ~self.stand_ins()
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.values, minlength=self.classes)

@@ -19,7 +19,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 ImageSize = Annotated[int, Field(ge=8, le=1024)]
-Effort = Literal["quick", "normal"]
+Effort = Literal["quick", "normal", "thorough"]
 
 
 class Table(BaseModel):

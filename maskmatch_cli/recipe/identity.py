@@ -15,9 +15,11 @@ _FREE_KEYS = {
 
 def identity(recipe: Recipe) -> dict[str, Any]:
     """The values that decide what a run learns, by dotted key."""
-    # The default effort is left out, so that runs from before there were efforts keep their folders' names.
-    unused = {"train.steps", "warm_start.steps"} if recipe.frozen else {"train.effort"}
-    return {key: value for key, value in _flatten(recipe.tables()).items() if key not in _FREE_KEYS | unused}
+    values = _flatten(recipe.tables() | ({} if recipe.named else {"names": {}}))
+    unused = {"train.steps", "train.refit", "train.image_size", "warm_start.steps"} if recipe.frozen else set()
+    # Keys are left out while they mean what earlier releases did, so that those runs keep their folders' names.
+    unused |= {key for key, old in (("train.effort", "normal"), ("train.refit", False)) if values.get(key) == old}
+    return {key: value for key, value in values.items() if key not in _FREE_KEYS | unused}
 
 
 def auto_keys(recipe: Recipe) -> list[str]:
@@ -35,6 +37,8 @@ def with_stored_autos(recipe: Recipe, stored: Recipe, keys: list[str] | None = N
     del known["train.device"], known["train.precision"]
     if keys is not None:
         known = {key: value for key, value in known.items() if key in keys}
+    if stored.train.refit is None:  # a release up to 0.4.0 began it
+        known["train.refit"] = None
 
     def fill(value: Any, key: str) -> Any:
         if isinstance(value, dict):

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from maskmatch_cli.errors import UserError, listing, suggestion
 from maskmatch_cli.recipe.bundled import bundled_recipes
+from maskmatch_cli.recipe.effort import with_effort
 from maskmatch_cli.recipe.explain import explain
 from maskmatch_cli.recipe.methods import METHODS
 from maskmatch_cli.recipe.schema import BENCHMARKS, Recipe, ResolvedRecipe
@@ -60,7 +61,7 @@ def data_source(argument: str | Path, base: Path = Path()) -> str:
 
 
 def validate(tables: Tables, origin: str) -> Recipe:
-    return _validate(Recipe, tables, origin)
+    return with_effort(_validate(Recipe, tables, origin))
 
 
 def stored_recipe(tables: Tables, origin: str) -> ResolvedRecipe:

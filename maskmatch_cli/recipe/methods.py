@@ -46,8 +46,8 @@ class MaskMatchSettings(SemiSupervisedTable):
     momentum: Average = AUTO
     initial_threshold: Literal["one", "uniform"] = "one"
     mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    normalize_pixels: bool = False
-    decoder_depth: Annotated[Count, Field(le=64)] = 4
+    normalize_pixels: bool | Auto = False
+    decoder_depth: Annotated[Count, Field(le=64)] | Auto = 4
     decoder_width: Annotated[Size, Field(multiple_of=32)] | None = None
     strong_view: Literal["augmented", "masked"] | None = None
 

@@ -22,6 +22,15 @@ from maskmatch_cli.recipe.methods import MaskMatchSettings, MethodSettings
 
 BENCHMARKS = ("cifar100", "digits", "eurosat", "semi_aves", "stl10", "tissuemnist")
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+SIGLIP_FILES = "hf://timm/ViT-B-16-SigLIP2"
+# SigLIP 2's image tower is a plain ViT, which loses little at fewer pixels than its own 224.
+SIGLIP: dict[str, Any] = {
+    "name": "vit_base_patch16_siglip_224",
+    "weights": f"{SIGLIP_FILES}/open_clip_model.safetensors",
+    "image_size": 160,
+    "mean": [0.5] * 3,
+    "std": [0.5] * 3,
+}
 
 Steps = Annotated[int, Field(ge=0, le=10**9)]
 Batch = Annotated[Count, Field(le=65536)]
@@ -76,7 +85,7 @@ class ModelSettings(EncoderSettings):
 
 
 class OptimizerSettings(Table):
-    lr: Annotated[Positive, Field(le=1)] = 1e-5
+    lr: Annotated[Positive, Field(le=1)] | Auto = 1e-5
     weight_decay: Weight = 5e-4
     layer_decay: Annotated[Positive, Field(le=1)] = 0.9
     warmup: BelowOne = 0.15
@@ -88,6 +97,8 @@ class OptimizerSettings(Table):
 class TrainSettings(Table):
     effort: Effort = "normal"
     steps: Steps | Auto = AUTO
+    refit: bool | Auto | None = None
+    image_size: ImageSize | Auto | None = None
     labeled_batch: Batch | Auto = AUTO
     unlabeled_batch: Batch | Auto = AUTO
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]{1,2})?)$")] = "auto"
@@ -115,6 +126,12 @@ class WarmStartSettings(Table):
     keep: Annotated[Positive, Field(le=1)] = 0.9
 
 
+class NamesSettings(Table):
+    use: bool = False
+    about: Annotated[Text, Field(max_length=200)] | None = None
+    classes: list[Text] | dict[Text, Annotated[str, Field(max_length=1000)]] = Field(default_factory=list)
+
+
 class Recipe(Table):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     data: DataSettings
@@ -124,6 +141,7 @@ class Recipe(Table):
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
     warm_start: WarmStartSettings = Field(default_factory=WarmStartSettings)
+    names: NamesSettings | None = None
 
     @field_validator("method", mode="before")
     @classmethod
@@ -144,6 +162,28 @@ class Recipe(Table):
             raise ValueError("a student learns by gradient steps, and train.effort quick takes none. Use normal")
         return self
 
+    @model_validator(mode="after")
+    def _needs_label_inference(self) -> Self:
+        for key, used in (("train.refit", self.refits), ("names.use", self.named)):
+            if used and not (self.warm_started and self.method.name != "distill"):
+                raise ValueError(f"{key} needs the warm start, which this method or warm_start.enabled turns off")
+        return self
+
+    @property
+    def named(self) -> NamesSettings | None:
+        """The `[names]` table, if it is in use."""
+        return self.names if self.names and self.names.use else None
+
+    @property
+    def named_classes(self) -> list[str]:
+        """Those that need no label."""
+        return list(self.named.classes) if self.named else []
+
+    @property
+    def refits(self) -> bool:
+        """Whether the steps are followed by a new head on all descriptors."""
+        return self.train.refit is True and not self.frozen
+
     @property
     def frozen(self) -> bool:
         """Whether only a head is fitted, without gradient steps."""
@@ -156,7 +196,7 @@ class Recipe(Table):
 
     @property
     def warm_started(self) -> bool:
-        return self.warm_start.enabled and self.method.uses_unlabeled
+        return self.warm_start.enabled and (self.method.uses_unlabeled or self.refits)
 
     def tables(self) -> dict[str, Any]:
         """As plain values that TOML can hold."""

@@ -17,7 +17,7 @@ def overview(folder: RunFolder, with_utilization: bool) -> dict[str, Any]:
         "run": str(folder.path),
         "method": recipe.method_name,
         "finished": summary is not None,
-        **{key: (summary or {}).get(key) for key in ("estimated_error", "advice", "suspect_labels")},
+        **{key: (summary or {}).get(key) for key in ("estimated_error", "advice", "suspect_labels", "fine_tuning")},
         **{key: last[key] for key in ("stage", "step", "seconds")},
         **{key: next((r[key] for r in reversed(records) if key in r), None) for key in ("test_error", "val_error")},
         "best_test_error": best_test_error(records),

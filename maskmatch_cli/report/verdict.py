@@ -45,6 +45,13 @@ def assessment_sentences(
         subject = "Estimated error" if summary["method"] == "frozen" else "Estimated error before fine-tuning"
         interval = f"95% interval {estimate['low']:.1f} to {estimate['high']:.1f}%"
         sentences = [f"{subject}: {estimate['value']:.1f}% ({interval}), from the given labels alone."]
+    if (tuning := summary.get("fine_tuning")) and not tuning["kept"]:
+        sentences.insert(
+            0,
+            f"Fine-tuning made the model worse: of {tuning['images']:,} withheld images it broke "
+            f"{tuning['broken']:,} and mended {tuning['mended']:,}. The model from before it was kept instead. "
+            "Try a lower optimizer.lr.",
+        )
     if suspects := summary["suspect_labels"]:
         sentences.append(f"Given labels that look wrong: {len(suspects):,}. {suspects_in}")
     return [*sentences, f"What would help most: {summary['advice']}"]

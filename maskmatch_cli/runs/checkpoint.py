@@ -18,7 +18,37 @@ from maskmatch_cli.recipe.loading import stored_recipe
 from maskmatch_cli.recipe.schema import ResolvedRecipe
 from maskmatch_cli.runs.folder import CHECKPOINT
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
+
+@with_config(ConfigDict(arbitrary_types_allowed=True))
+@dataclass
+class HeadTargets:
+    """What label inference found, for fitting a head on the pool's descriptors."""
+
+    logits: Tensor  # [n, C]
+    labels: Tensor  # [n]: the trusted given labels, and -1 elsewhere
+    error: float  # expected on new images, as a share
+
+
+@with_config(ConfigDict(arbitrary_types_allowed=True))
+@dataclass
+class Refit:
+    """What the end of a run needs to fit a new head, and to judge the steps."""
+
+    targets: HeadTargets
+    withheld: Tensor  # positions in the pool that no step sees
+    start: dict[str, Tensor]  # the weights before the first step
+
+
+@dataclass
+class Comparison:
+    """The fine-tuned model against its start, on withheld images whose class is known or all but certain."""
+
+    images: int
+    mended: int
+    broken: int
+    kept: bool  # whether the checkpoint holds the fine-tuned model
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
@@ -30,6 +60,7 @@ class Plan:
     labels: Tensor  # a class, or class probabilities, for each of `rows`
     uncertainty: Tensor | None = None  # for each pool image, the probability that its inferred label is wrong
     in_catalog: bool = False  # format 1 counted `rows` through all listed images, and not through the pool
+    refit: Refit | None = None
 
     def catalog_rows(self, pool: np.ndarray) -> np.ndarray:
         return self.rows.numpy() if self.in_catalog else pool[self.rows.numpy()]
@@ -43,12 +74,13 @@ class Assessment:
     advice: str
     # The given labels that look wrong, likeliest first: its place in the pool, the likelier class, the probability.
     suspects: list[tuple[int, int, float]]
+    fine_tuning: Comparison | None = None
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
 @dataclass
 class DescriptorHead:
-    """A frozen model's head, which reads several depths. The timm model's own head reads the final features only."""
+    """A head that reads several depths. The timm model's own head reads the final features only."""
 
     weight: Tensor
     bias: Tensor
@@ -96,10 +128,14 @@ class Checkpoint:
         return state.hexdigest()
 
     def save(self, path: Path) -> None:
-        content = vars(self) | {"recipe": self.recipe.tables(), "preprocessing": self.preprocessing.fields()}
-        content |= {name: vars(part) for name, part in content.items() if is_dataclass(part)}
+        content = _as_tables(self) | {"recipe": self.recipe.tables(), "preprocessing": self.preprocessing.fields()}
         with replacing(path) as file:
             torch.save(content | {"format_version": FORMAT_VERSION}, file)
+
+
+def _as_tables(value: Any) -> Any:
+    """As `dataclasses.asdict`, which would copy every tensor."""
+    return {name: _as_tables(part) for name, part in vars(value).items()} if is_dataclass(value) else value
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
@@ -127,7 +163,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
         )
     if version == 1:
         content = _from_format_1(content)
-    if version not in (1, FORMAT_VERSION) or any(field.name not in content for field in fields(Checkpoint)):
+    # Format 3 only added recipe keys and fields whose defaults are what format 2 meant.
+    if version not in (1, 2, FORMAT_VERSION) or any(field.name not in content for field in fields(Checkpoint)):
         raise UserError(f"{path} is a torch file but not a maskmatch checkpoint. {advice}")
     content["recipe"] = stored_recipe(content["recipe"], f"The recipe in {path}")
     try:

@@ -101,6 +101,15 @@ class RunFolder:
         if self._events:
             self._events.add(record)
 
+    def amend_metrics(self, values: Record) -> None:
+        """Sets them in the last line, or in a first one."""
+        *earlier, last = self.read_metrics() or [{}]
+        with replacing(self.metrics) as file:
+            file.writelines(f"{json.dumps(record)}\n".encode() for record in (*earlier, last | values))
+        if self._events:
+            self._events.close()
+            self._events = Events(self.path / "tensorboard", self.read_metrics())
+
     def write_diagnostics(self, arrays: dict[str, Any]) -> None:
         with replacing(self.diagnostics) as file:
             np.savez_compressed(file, **arrays)

@@ -14,6 +14,7 @@ KINDS = {
     "images": "Decoded images",
     "embeddings": "Embeddings",
     "indexes": "Neighbour graphs",
+    "texts": "Vectors of class names",
     "copies": "Lists of copies",
     "downloads": "Downloads",
     "unpacked": "Unpacked archives",

@@ -26,12 +26,13 @@ from maskmatch_cli.models.build import empty_classifier
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.outputs import Output
 from maskmatch_cli.pipeline.describe import data_facts, describe_plan
+from maskmatch_cli.pipeline.heads import HEAD_IMAGES
 from maskmatch_cli.pipeline.open_data import open_dataset, open_images
 from maskmatch_cli.pipeline.provenance import inherited_images
 from maskmatch_cli.pipeline.resolve import resolve
 from maskmatch_cli.pipeline.stages import trial_stages
 from maskmatch_cli.recipe.loading import load_recipe
-from maskmatch_cli.recipe.schema import ResolvedRecipe
+from maskmatch_cli.recipe.schema import SIGLIP, EncoderSettings, ResolvedRecipe
 from maskmatch_cli.report.sheet import draw_sheet, sheet_output
 
 _SHEET_COLUMNS = 8
@@ -40,7 +41,7 @@ _SHEET_COLUMNS = 8
 def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     requested, output = load_recipe(target, overrides), sheet_output(sheet)
     hardware = Hardware.choose(requested.train.device, requested.train.precision)
-    catalog = build_catalog(requested.data, requested.seed)
+    catalog = build_catalog(requested.data, requested.seed, requested.named_classes)
     recipe = resolve(requested, catalog, hardware)
     dataset = open_dataset(catalog, recipe, inherited_images(recipe))
 
@@ -57,14 +58,20 @@ def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None =
         stage.method.register_forward_hook(lambda *_: resident.append(psutil.Process().memory_info().rss))
     seconds = sum(stage.steps * _step_seconds(stage, hardware) for stage in stages)
     evaluations = sum(math.ceil(stage.steps / recipe.train.eval_every) for stage in stages)
-    passes = max(evaluations, 1) * sum(map(len, dataset.held_out.values()))
-    seconds += passes * _image_seconds(classifier, dataset, recipe.model.image_size, hardware)
-    for encoder in (recipe.warm_start.encoders or [recipe.model]) if recipe.warm_started else ():
+    held_out, full_size = sum(map(len, dataset.held_out.values())), recipe.model.image_size
+    if stages:
+        size = recipe.train.image_size or full_size
+        seconds += evaluations * held_out * _image_seconds(classifier, dataset, size, hardware)
+    if recipe.frozen or recipe.refits:
+        again = min(len(dataset.pool), HEAD_IMAGES) if recipe.refits else 0
+        seconds += (held_out + again) * _image_seconds(classifier, dataset, full_size, hardware)
+    encoders = [*(recipe.warm_start.encoders or [recipe.model]), *([EncoderSettings(**SIGLIP)] if recipe.named else ())]
+    for encoder in encoders if recipe.warm_started else ():
         preprocessing = open_images(catalog, recipe.data, encoder)[0].preprocessing
         embedder = empty_classifier(encoder, preprocessing, 0).place(hardware.device)
         seconds += len(dataset.pool) * _image_seconds(embedder, dataset, encoder.image_size, hardware)
 
-    _draw_views(recipe, dataset, stages, output)
+    _draw_views(recipe, dataset.at_size(recipe.train.image_size), stages, output)
     on_gpu = hardware.device.type == "cuda"
     memory = torch.cuda.max_memory_reserved(hardware.device) if on_gpu else max(resident)
     return data_facts(dataset) | {

@@ -20,7 +20,7 @@ def check_sweep(sweep: Sweep) -> dict[str, Any]:
         groups.setdefault(repr([recipe.data, recipe.model, recipe.warm_start.encoders]), []).append(recipe)
     models = set()
     for first, *others in groups.values():
-        catalog = build_catalog(first.data, first.seed)
+        catalog = build_catalog(first.data, first.seed, first.named_classes)
         recipe = resolve(first, catalog, hardware)
         dataset = open_dataset(catalog, recipe)
         classifier = pretrained_classifier(recipe.model, dataset.images.preprocessing, len(catalog.classes))

@@ -73,7 +73,7 @@ def _probabilities(model: Model, items: Items, store: Store) -> np.ndarray:
 def _own_images(recipe: Recipe) -> tuple[str, ImageTable, np.ndarray]:
     if recipe.data.source not in BENCHMARKS and not os.path.exists(recipe.data.source):
         raise UserError(f"The run's data is no longer at {recipe.data.source}. Name labelled images with --data.")
-    catalog = build_catalog(recipe.data, recipe.seed)
+    catalog = build_catalog(recipe.data, recipe.seed, recipe.named_classes)
     for split in ("test", "val"):
         if len(rows := catalog.rows(split)):
             return split, catalog.images, rows

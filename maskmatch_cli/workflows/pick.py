@@ -26,11 +26,9 @@ from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError, listing
 from maskmatch_cli.inference.model import Model, load
 from maskmatch_cli.outputs import refuse_unwritable
-from maskmatch_cli.pipeline.embed import embed_pool, index_of
+from maskmatch_cli.pipeline.embed import Pool, open_pool
 from maskmatch_cli.pipeline.open_data import open_images
 from maskmatch_cli.pipeline.resolve import resolve
-from maskmatch_cli.pool.index import PoolIndex
-from maskmatch_cli.pool.label_inference import infer_labels
 from maskmatch_cli.pool.picking import Picker
 from maskmatch_cli.pool.predictors import Labels
 from maskmatch_cli.recipe.loading import load_recipe
@@ -77,9 +75,9 @@ def pick(
         rows = pool[generator(recipe.seed, "pick").permutation(np.flatnonzero(free))]
         rows = _whole_groups(rows, count, table.group, pool[taken]) if file.holds_out else rows[:count]
     else:
-        index = index_of(embed_pool(recipe, catalog, pool, hardware))
-        probabilities = _predicted(model, catalog, pool) if model else _inferred(index, catalog, file, pool, taken)
-        rows = pool[Picker(index).choose(count, taken, free, probabilities, recipe.seed)]
+        embedded = open_pool(recipe, catalog, pool, hardware)
+        probabilities = _predicted(model, catalog, pool) if model else _inferred(embedded, catalog, file, pool, taken)
+        rows = pool[Picker(embedded.index).choose(count, taken, free, probabilities, recipe.seed)]
     with file.lock:
         file.reload()  # so that labels typed in meanwhile are kept
         new = {row: Entry(chosen="" if table.label_of(row) else RANDOM if random else PICKED) for row in rows.tolist()}
@@ -123,21 +121,19 @@ def _whole_groups(shuffled: np.ndarray, count: int, groups: np.ndarray, labeled:
     return free[np.argsort(turn, kind="stable")][: (turn <= np.sort(turn)[count - 1]).sum()]
 
 
-def _inferred(
-    index: PoolIndex, catalog: Catalog, file: LabelsFile, pool: np.ndarray, taken: np.ndarray
-) -> Tensor | None:
-    """The pool's class probabilities from the labels so far, or None until two classes have some."""
+def _inferred(embedded: Pool, catalog: Catalog, file: LabelsFile, pool: np.ndarray, taken: np.ndarray) -> Tensor | None:
+    """The pool's class probabilities from the labels so far and any names, or None until there are two classes."""
     table = catalog.images
     labeled = {at: name for at in np.flatnonzero(taken).tolist() if (name := table.label_of(pool[at]))}
     for at, row in enumerate(pool.tolist()):  # the data may not read the file that is being filled
         if (entry := file.entries.get(row)) and entry.label and not entry.split and not file.holds_out:
             labeled[at] = entry.label
-    classes, values = np.unique(list(labeled.values()), return_inverse=True)
+    classes = sorted({*labeled.values(), *(embedded.names.settings.classes if embedded.names else ())})
     if len(classes) < 2:
         return None
-    positions = np.array(list(labeled))
+    positions, values = np.array(list(labeled), int), np.searchsorted(classes, list(labeled.values()))
     given = Labels(positions, values, len(classes), table.group[pool[positions]], table.chosen[pool[positions]])
-    return infer_labels(index, given).logits.softmax(1)
+    return embedded.infer(classes, given).logits.softmax(1)
 
 
 def _predicted(model: Model, catalog: Catalog, pool: np.ndarray) -> Tensor:

@@ -105,7 +105,9 @@ def _is_finished(path: Path, recipe: Recipe) -> bool:
         same = recipe.data == stored.data and not differences(as_begun(recipe, checkpoint), stored)
         if same and not _is_local_data(recipe):
             return not has_other_weights(recipe, checkpoint)
-        reopen(path, checkpoint, recipe, build_catalog(recipe.data, recipe.seed), Hardware.choose())
+        reopen(
+            path, checkpoint, recipe, build_catalog(recipe.data, recipe.seed, recipe.named_classes), Hardware.choose()
+        )
     except (UserError, FileNotFoundError):
         return False
     return True

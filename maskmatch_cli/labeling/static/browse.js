@@ -23,7 +23,7 @@ const chosen = () => (selected.size ? selected : new Map(cursor === null ? [] : 
 
 async function load() {
   if ($("order").value !== "like") like = null;
-  const filters = { show: $("show").value, name: $("class-filter").value, search: $("search").value, like };
+  const filters = { show: $("show").value, name: $("class-filter").value, search: $("search").value, search_in: $("search-in").value, like };
   listedAt = state.revision;
   list = await ask("browse", like === null ? { ...filters, order: $("order").value } : filters);
   [cursor, anchor] = [null, 0];
@@ -125,6 +125,8 @@ function confirm() {
 function draw() {
   const names = state.classes.map(({ name }) => name);
   const filter = $("class-filter");
+  $("search-in").hidden = !state.has_names;
+  if (state.has_names) $("search").placeholder = "Search  /";
   const value = filter.value;
   redraw(filter, names, () => [["", "All classes"], ...names.map((name) => [name, name])]
     .map(([name, text]) => element("option", { value: name, selected: name === value }, text)));

@@ -10,7 +10,7 @@ const WORDS = {
   done: "Done.",
 };
 
-const isReady = () => state.classes.filter(({ labels }) => labels).length > 1;
+const isReady = () => state.trainable;
 const isBusy = () => ["running", "stopping"].includes(state.training.state);
 let lastPhase;
 

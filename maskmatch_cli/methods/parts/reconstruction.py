@@ -14,16 +14,16 @@ from maskmatch_cli.recipe.methods import MaskMatchSettings
 
 
 class Reconstruction(nn.Module):
-    def __init__(self, encoder: Classifier, settings: MaskMatchSettings) -> None:
+    def __init__(self, encoder: Classifier, settings: MaskMatchSettings, image_size: int) -> None:
         super().__init__()
-        if not isinstance(encoder, ViTClassifier) or encoder.grid < 2:
+        if not isinstance(encoder, ViTClassifier) or (grid := image_size // encoder.patch_size) < 2:
             raise UserError(
                 "method.lambda_mae: the MAE loss needs a plain ViT with at least 2 x 2 patches. "
                 "Choose such a model.name and model.image_size, or set method.lambda_mae = 0."
             )
-        self.decoder = Decoder(encoder, settings.decoder_depth, settings.decoder_width)
+        self.decoder = Decoder(encoder, grid, settings.decoder_depth, settings.decoder_width)
         self.normalize_pixels = settings.normalize_pixels
-        self.patch_count = encoder.grid**2
+        self.patch_count = grid**2
         self.masked_count = min(max(round(self.patch_count * settings.mask_ratio), 1), self.patch_count - 1)
 
     def split(self, mask_draws: Tensor) -> tuple[Tensor, Tensor]:
