@@ -20,6 +20,7 @@ import maskmatch_cli
 from maskmatch_cli.console import stderr
 from maskmatch_cli.inference.scores import calibration, wilson_interval
 from maskmatch_cli.recipe.loading import parse_overrides
+from maskmatch_cli.runs.folder import RunFolder
 
 SETS = sorted(path.stem for path in Path(__file__).with_name("suite_data").glob("*.csv"))
 FIRST_TUNING_SEED = 10
@@ -48,6 +49,20 @@ def run_once(folder: Path, name: str, budget: int, seed: int, wrong: float, over
             csv.writer(file).writerows([("path", "label"), *given.items()])
         run = maskmatch_cli.train(folder / name, Path(scratch, "run"), {"data.labels": file.name} | overrides)
         result = compare(run.folder, hidden if seed >= FIRST_TUNING_SEED else None)
+        remark = ""
+        if run.summary["effort"] != "quick":
+            frozen = {
+                "data.labels": file.name,
+                "model.image_size": RunFolder(run.folder).read_recipe().model.image_size,
+            }
+            quick = maskmatch_cli.train(folder / name, Path(scratch, "quick"), frozen | {"train.effort": "quick"})
+            start = compare(quick.folder, hidden if seed >= FIRST_TUNING_SEED else None)
+            mended, broken = (result["right"] & ~start["right"]).sum(), (start["right"] & ~result["right"]).sum()
+            steps = RunFolder(run.folder).read_metrics()
+            remark = (
+                f"; quick {start['error']:.2f}%, {mended} mended, {broken} broken of {len(start['right'])}; "
+                f"{steps[-2]['seconds'] - steps[0]['seconds']:.0f} s in steps; {run.summary['fine_tuning']}"
+            )
     estimate, count = run.summary["estimated_error"], len(run.summary["labeled"])
     mistakes = {path.name for path in truth if truth[path] != given[path]}
     listed = {Path(suspect["path"]).name for suspect in run.summary["suspect_labels"]}
@@ -57,7 +72,7 @@ def run_once(folder: Path, name: str, budget: int, seed: int, wrong: float, over
         wilson = np.ptp(wilson_interval(estimate["value"] / 100, count))
         result["covered"] = estimate["low"] <= result["error"] <= estimate["high"]
         result["width"] = (estimate["high"] - estimate["low"]) / 100 / wilson
-    print(f"{name}, budget {budget}, seed {seed}: {result['error']:.2f}%, estimated {estimate}", flush=True)
+    print(f"{name}, budget {budget}, seed {seed}: {result['error']:.2f}%, estimated {estimate}{remark}", flush=True)
     return result
 
 

@@ -69,7 +69,8 @@ class Learner:
         self._names = collection.names
         self._spreads: tuple[list[str], dict[str, tuple[torch.Tensor, float]]] = ([], {})
 
-    def spread(self, snapshot: Snapshot) -> None:
+    def spread(self, snapshot: Snapshot) -> bool:
+        """Says whether that changes the suggestions. With many labels nothing is spread."""
         spreads = {}
         if snapshot.can_learn:
             given = self._given(snapshot)
@@ -77,7 +78,8 @@ class Learner:
                 # Then every row is a held-out score, whichever images have labels by the time that it is used.
                 pool[given.positions] = held_out.to(pool.dtype)
                 spreads[name] = pool, prior
-        self._spreads = snapshot.classes, spreads
+        changed, self._spreads = bool(spreads or self._spreads[1]), (snapshot.classes, spreads)
+        return changed
 
     def suggest(self, snapshot: Snapshot) -> Suggestions:
         if not snapshot.can_learn:

@@ -38,6 +38,7 @@ class Ledger:
         self.split = np.zeros(len(table), np.int8)  # an index into SPLITS
         self.chosen = table.chosen.copy()
         self.notes = Notes.read(file.path)
+        self.skipped, self.kept = self._named(self.notes.skipped), self._named(self.notes.kept)  # masks
         self.revision = 0  # counts the changes
         self.restored: tuple[int, str] | None = None  # the action that put lost labels back, and a sentence on it
         self.actions: list[Action] = []
@@ -67,16 +68,10 @@ class Ledger:
     def in_split(self, split: str) -> np.ndarray:
         return self.shown & (self.split == SPLITS.index(split))
 
-    def among(self, names: list[str]) -> np.ndarray:
-        """Mask of the images with these names."""
-        mask = np.zeros(len(self.table), bool)
-        mask[[row for name in names if (row := self.table.row_of(name)) is not None]] = True
-        return mask
-
     def answered(self) -> np.ndarray:
         """Mask of the images that need not be asked about: labelled for training, set aside or skipped."""
         labeled = self.in_split(TRAIN) & (self.label >= 0)
-        return labeled | self.in_split(IGNORE) | self.in_split(UNKNOWN) | (self.shown & self.among(self.notes.skipped))
+        return labeled | self.in_split(IGNORE) | self.in_split(UNKNOWN) | self.skipped
 
     def entry(self, image: int) -> Entry:
         """What holds for the image, wherever that comes from."""
@@ -114,11 +109,11 @@ class Ledger:
         lists = {}
         for name in _UNDONE_LISTS:
             before, after, now = (getattr(one, name) for one in (action.notes_before, action.notes_after, self.notes))
-            gone = set(after) - set(now)
-            lists[name] = [x for x in before if x not in gone] + [x for x in now if x not in {*before, *after}]
+            removed_since, known = set(after) - set(now), {*before, *after}
+            lists[name] = [x for x in before if x not in removed_since] + [x for x in now if x not in known]
+        skipped = self.skipped
         self._apply(standing, self.notes.model_copy(update=lists), tab)
-        unskipped = self.among(sorted(set(action.notes_after.skipped) - set(action.notes_before.skipped)))
-        return [*standing, *np.flatnonzero(unskipped).tolist()]
+        return [*standing, *np.flatnonzero(skipped & ~self.skipped).tolist()]
 
     def record_error(self, labels: int, error: float) -> None:
         history = [*(point for point in self.notes.history if point[0] < labels), (labels, round(error, 1))]
@@ -134,11 +129,16 @@ class Ledger:
         action = Action(before, {image: self.file.entries.get(image) for image in changes}, self.notes, notes)
         if notes != self.notes:
             notes.write(self.file.path)
-        self.notes = notes
+            self.notes, self.skipped, self.kept = notes, self._named(notes.skipped), self._named(notes.kept)
         self.actions.append(action)
         if changes and tab != _ANOTHER_PROGRAM:
             self._unseen_elsewhere.append(action)
         return len(self.actions) - 1
+
+    def _named(self, names: list[str]) -> np.ndarray:
+        mask = np.zeros(len(self.table), bool)
+        mask[[row for name in names if (row := self.table.row_of(name)) is not None]] = True
+        return mask & self.shown
 
     def _take_in(self, images: list[int], author: str) -> None:
         numbers = {name: number for number, name in enumerate(self.names)}

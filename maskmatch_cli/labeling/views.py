@@ -25,7 +25,7 @@ def overview(bench: Workbench) -> dict[str, Any]:
     )
     counts = {name: (int(labels[at]), int(tests[at])) for at, name in enumerate(ledger.names)}
     measured = masks["test"] & (ledger.label >= 0) & (ledger.chosen == CHOSEN.index(RANDOM))
-    to_measure = ~(measured | masks["skipped"] | masks[IGNORE] | masks[UNKNOWN] | ledger.in_split(VAL))
+    to_measure = ~(measured | ledger.skipped | masks[IGNORE] | masks[UNKNOWN] | ledger.in_split(VAL))
     return {
         "revision": ledger.revision,
         "version": bench.version,
@@ -116,7 +116,7 @@ def _masks(bench: Workbench) -> dict[str, np.ndarray]:
         "all": ledger.shown,
         "labeled": training & (ledger.label >= 0),
         "unlabeled": training & (ledger.label < 0),
-        "skipped": ledger.shown & ledger.among(ledger.notes.skipped) & (ledger.label < 0),
+        "skipped": ledger.skipped & (ledger.label < 0),
     } | {split: ledger.in_split(split) for split in (TEST, IGNORE, UNKNOWN)}
 
 
@@ -129,7 +129,7 @@ def _similarity(bench: Workbench, image: int) -> np.ndarray:
 def _to_review(bench: Workbench) -> list[int]:
     """The suspect labels that have been neither changed nor confirmed since."""
     ledger, suggestions = bench.ledger, bench.suggestions
-    is_open = ledger.in_split(TRAIN) & (ledger.label >= 0) & ~ledger.among(ledger.notes.kept)
+    is_open = ledger.in_split(TRAIN) & (ledger.label >= 0) & ~ledger.kept
     return [image for image, label in suggestions.suspects if is_open[image] and ledger.entry(image).label == label]
 
 

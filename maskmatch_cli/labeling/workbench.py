@@ -86,9 +86,9 @@ class Workbench:
 
     def spread(self) -> None:
         snapshot, self._spread_at = self._snapshot()
-        self.learner.spread(snapshot)
-        self._spread_is_new = True
-        self._notify()
+        if self.learner.spread(snapshot):
+            self._spread_is_new = True
+            self._notify()
 
     def keep_learning(self) -> None:
         """Until a signal ends it. Spreading runs in this thread, because only here can a signal interrupt it."""

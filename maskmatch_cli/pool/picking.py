@@ -16,7 +16,7 @@ from maskmatch_cli.pool.index import PoolIndex
 _EXPLORE_EVERY = 4
 _CLASS_SIZE_EXPONENT = 0.5  # makes uncertainty count more in small classes
 _SAMPLE, _PICKS_A_SAMPLE = 2000, 50
-_MOST_LABELED, _SIMILARITIES_TO_EXPLORE = 3000, 2**23
+_MOST_LABELED, _SIMILARITIES_TO_EXPLORE = 2000, 2**21
 _CLUSTERED, _MOST_CLUSTERS, _CLUSTER_AXES, _CLUSTER_SMOOTHING_STEPS = 10_000, 200, 64, 8
 
 
@@ -114,7 +114,7 @@ def _uncertainty(probabilities: Tensor) -> np.ndarray:
 
 
 def _weighted_sample(free: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Tensor]:
-    """Priority sampling (Duffield et al., 2007): positions, and weights under which they stand for all of `free`."""
+    """Priority sampling: positions, and weights under which they stand for all of `free`."""
     priority = weights[free] / (1 - random.random(len(free)))
     order = np.argsort(-priority)
     threshold = priority[order[_SAMPLE]] if len(free) > _SAMPLE else 0

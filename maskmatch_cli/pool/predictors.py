@@ -82,7 +82,7 @@ def ridge(vectors: Tensor, labels: Labels, trusted: np.ndarray, penalty: float) 
     used = torch.from_numpy(trusted)[:, None]
     targets = F.one_hot(torch.from_numpy(labels.values), labels.classes).float() * used
     gram = (inputs * used).T @ inputs + penalty * torch.eye(inputs.shape[1])
-    solved = torch.cholesky_solve(inputs.T, torch.linalg.cholesky(gram))  # [W + 1, L]
+    solved = (inputs @ torch.cholesky_inverse(torch.linalg.cholesky(gram))).T  # [W + 1, L]
     weights = solved @ targets
     leverage = (inputs * solved.T).sum(1, keepdim=True) * used
     held_out = (inputs @ weights - leverage * targets) / (1 - leverage)

@@ -55,7 +55,7 @@ export function fillTile(tile, card) {
   const [name, confidence] = card.suggested[0] ?? ["", null];
   const [text, detail] = tile.lastChild.children;
   setPicture(tile.firstChild, card.image, "small");
-  setText(text, SET_ASIDE[card.split] ?? (card.label || name));
+  setText(text, (text.title = SET_ASIDE[card.split] ?? (card.label || name)));
   setText(detail, card.label ? card.split || "✓" : confidence === null ? "" : percent(confidence));
   tile.classList.toggle("labeled", Boolean(card.label) && !(card.split in SET_ASIDE));
   tile.classList.toggle("set-aside", card.split in SET_ASIDE);

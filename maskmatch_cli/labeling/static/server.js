@@ -2,7 +2,7 @@
 
 import { $, setText, toast } from "./dom.js";
 
-const POLL_MILLISECONDS = 200;
+const POLL_MILLISECONDS = 150;
 const UNREACHABLE = "maskmatch label has ended or cannot be reached. Everything shown here is saved. " +
   "Run the command again, and open the address that it prints.";
 
