@@ -52,7 +52,9 @@ def opened(browser, folder: Path, assignments: list[str]):
     command = [sys.executable, "-m", "maskmatch_cli", "label", folder, "--no-browser", *assignments]
     began, process = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     try:
-        page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)  # for Playwright's own scripts
+        page = browser.new_page(
+            viewport={"width": 1440, "height": 900}, bypass_csp=True
+        )  # for Playwright's own scripts
         page.goto(process.stdout.readline().strip())
         shown = time.perf_counter() - began
         page.wait_for_selector("#queue .tile", timeout=0)

@@ -178,6 +178,17 @@ def test_renaming_a_class_that_a_folder_gives():
     assert labels_of("p")["l-cat-0.png"] == ("Kitten", "train") and labels_of("p")["l-dog-0.png"] == ("dog", "train")
 
 
+def test_deleting_a_class_that_a_folder_gives_leaves_none_of_it():
+    page = Page(photo_folder(Path("p"), labeled=3, unlabeled=1))
+    page.mark("ignore", "cat/l-cat-0.png")
+    page.label("cat", "cat/l-cat-1.png", chosen="random")
+    page.edit("delete", name="cat")
+    assert [one["name"] for one in page.overview()["classes"]] == ["dog", "fox"]
+    assert {name: read for name, read in labels_of("p").items() if name[:5] == "l-cat"} == {
+        "l-cat-2.png": (None, "train")
+    }
+
+
 def test_labelling_the_pool_writes_no_rows_for_class_folders():
     Page(photo_folder(Path("p"))).label("cat", "unlabeled/u-cat-0.png")
     assert list(rows_of("p/labels.csv")) == ["unlabeled/u-cat-0.png"]
@@ -198,12 +209,21 @@ def test_a_spreadsheet_that_saves_an_old_copy_loses_nothing():
     opened = file.read_text()
     page.label("dog", "dog-0.png")
     page.label("fox", "cat-1.png")
-    file.write_text(opened.replace("cat-0.png,cat", "cat-0.png,lynx") + "fox-0.png,fox,\n")
-    restored = page.overview()["restored"]
+    for _ in range(2):  # it still has its old copy when it saves again
+        file.write_text(opened.replace("cat-0.png,cat", "cat-0.png,lynx") + "fox-0.png,fox,\n")
+        restored = page.overview()["restored"]
     labels = {path: row["label"] for path, row in rows_of(file).items()}
     assert labels == {"cat-0.png": "lynx", "cat-1.png": "fox", "dog-0.png": "dog", "fox-0.png": "fox"}
     page.edit("undo", action=restored[0])
     assert "dog-0.png" not in rows_of(file)
+
+
+def test_an_old_copy_without_the_rows_for_class_folders_loses_nothing():
+    page = Page(photo_folder(Path("p"), labeled=4, unlabeled=0))
+    page.label("dog", "cat/l-cat-0.png")
+    write("p/labels.csv", "path,label")
+    assert page.overview()["restored"] and labels_of("p")["l-cat-0.png"] == ("dog", "train")
+    page.assert_train_agrees()
 
 
 def test_rows_that_were_removed_on_purpose_stay_away():

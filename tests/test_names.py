@@ -75,6 +75,8 @@ def test_names_alone_train_a_model_that_needs_them_no_longer(cli, siglip, monkey
     assert all(row["label"] in row["path"] for row in cli("predict", "run", "p", "--json").json)
     assert cli("eval", "run", "--json").json["error"] == 0
     cli("report", "run", "--html", "r.html")
+    cli("distill", "run", "--student", "test_vit", "--out", "student", *sets())
+    assert cli("eval", "student", "--json").json["count"] == 3
 
 
 def test_a_class_without_labels_is_learnt_from_its_description(cli, siglip):

@@ -6,7 +6,7 @@ from maskmatch_cli.console import printable
 from maskmatch_cli.data.image_table import RANDOM
 from maskmatch_cli.data.labels import clean_labels, folded
 from maskmatch_cli.data.splits import HELD_OUT, TEST
-from maskmatch_cli.data.tables.escaping import label_cell
+from maskmatch_cli.data.tables.escaping import fits_a_cell, label_cell
 from maskmatch_cli.data.tables.rows import clean_label
 from maskmatch_cli.data.tables.writing import Entry
 from maskmatch_cli.errors import UserError
@@ -82,7 +82,8 @@ def _change_class(ledger: Ledger, edit: ChangeClass) -> int:
     members = ledger.label == ledger.names.index(edit.name) if edit.name in ledger.names else False
     if (members & ledger.table.in_split(*HELD_OUT)).any():
         raise UserError(f"'{edit.name}' also has held-out images in a folder or another table. Change it there first.")
-    entries = {image: ledger.entry(image) for image in np.flatnonzero(members).tolist()}
+    images = np.flatnonzero(members & ~ledger.set_aside()).tolist()
+    entries = {image: ledger.entry(image) for image in images if fits_a_cell(ledger.table.items.names[image])}
     entries = {image: old._replace(label=new) if new else _cleared(old) for image, old in entries.items()}
     renamed = [new if name == edit.name else name for name in classes]
     return ledger.change(entries, edit.tab, classes=renamed if edit.kind == "rename" else others)

@@ -43,7 +43,6 @@ class Ledger:
         self.restored: tuple[int, str] | None = None  # the action that put lost labels back, and a sentence on it
         self.actions: list[Action] = []
         self.lock = threading.RLock()  # against other threads
-        self._unseen_elsewhere: list[Action] = []  # those since another program last saved the file
         self._changed_at, self._changed_by = np.zeros(len(table), int), np.full(len(table), "", object)
         self._take_in(list(file.entries), "")
 
@@ -57,21 +56,24 @@ class Ledger:
                 self._take_in(
                     [i for i in earlier.keys() | now.keys() if earlier.get(i) != now.get(i)], _ANOTHER_PROGRAM
                 )
-                self._restore_overwritten()
+                self._restore_overwritten(earlier)
             yield
 
     @property
     def classes(self) -> list[str]:
-        used = np.flatnonzero(np.bincount(self.label[self.shown & (self.label >= 0)]))
+        used = np.flatnonzero(np.bincount(self.label[self.shown & ~self.set_aside() & (self.label >= 0)]))
         return list(dict.fromkeys([*self.notes.classes, *self.named, *sorted(self.names[number] for number in used)]))
 
     def in_split(self, split: str) -> np.ndarray:
         return self.shown & (self.split == SPLITS.index(split))
 
+    def set_aside(self) -> np.ndarray:
+        return self.in_split(IGNORE) | self.in_split(UNKNOWN)
+
     def answered(self) -> np.ndarray:
         """Mask of the images that need not be asked about: labelled for training, set aside or skipped."""
         labeled = self.in_split(TRAIN) & (self.label >= 0)
-        return labeled | self.in_split(IGNORE) | self.in_split(UNKNOWN) | self.skipped
+        return labeled | self.set_aside() | self.skipped
 
     def entry(self, image: int) -> Entry:
         """What holds for the image, wherever that comes from."""
@@ -88,16 +90,10 @@ class Ledger:
     def change(self, entries: Mapping[int, Entry], tab: str, **notes: list[str]) -> int:
         """Saves these entries and these lists of the notes. Returns the action's number, for `undo`."""
         changes: dict[int, Entry | None] = {
-            # A blank label would leave that of a folder or another table in force.
-            image: new._replace(split=UNLABELED)
-            if not (new.label or new.split) and self.table.label[image] >= 0
-            else new
-            for image, new in entries.items()
-            if new != self.entry(image)
+            image: self._as_written(image, new) for image, new in entries.items() if new != self.entry(image)
         }
         if changes and (rows := self._adopted(list(changes)) | self._pins(changes)):
-            self.file.write(rows)
-            self._take_in(list(rows), tab)
+            self._apply({**rows}, self.notes, tab)  # an action of its own, which an undo leaves standing
         return self._apply(changes, self.notes.model_copy(update={"classes": self.classes} | notes), tab)
 
     def undo(self, number: int, tab: str) -> list[int]:
@@ -121,6 +117,12 @@ class Ledger:
             self.notes = self.notes.model_copy(update={"history": history})
             self.notes.write(self.file.path)
 
+    def _as_written(self, image: int, entry: Entry) -> Entry:
+        """A blank label would leave that of a folder or another table in force, so the split has to remove it."""
+        if entry.label or self.table.label[image] < 0 or entry.split in (IGNORE, UNKNOWN):
+            return entry
+        return entry._replace(split=IGNORE if entry.split else UNLABELED)
+
     def _apply(self, changes: dict[int, Entry | None], notes: Notes, tab: str) -> int:
         before = {image: self.file.entries.get(image) for image in changes}
         if changes:
@@ -131,8 +133,6 @@ class Ledger:
             notes.write(self.file.path)
             self.notes, self.skipped, self.kept = notes, self._named(notes.skipped), self._named(notes.kept)
         self.actions.append(action)
-        if changes and tab != _ANOTHER_PROGRAM:
-            self._unseen_elsewhere.append(action)
         return len(self.actions) - 1
 
     def _named(self, names: list[str]) -> np.ndarray:
@@ -153,20 +153,22 @@ class Ledger:
         self.revision += 1
         self._changed_at[images], self._changed_by[images] = self.revision, author
 
-    def _restore_overwritten(self) -> None:
+    def _restore_overwritten(self, earlier: dict[int, Entry]) -> None:
         """A spreadsheet saves the file as it was when opened, plus its own edits. That drops our latest actions.
 
-        So the latest actions are made again, back to the first that left a trace in the saved file.
+        So the latest actions are made again, back to the first that left a trace in the saved file. `earlier`
+        is what the file held before.
         """
         saved, lost = self.file.entries, dict[int, tuple[Entry | None, Entry | None]]()
-        for action in reversed(self._unseen_elsewhere):
+        for action in reversed(self.actions):
             if any(saved.get(i) == new != action.before[i] for i, new in action.after.items()):
                 break
             for image, new in action.after.items():
                 lost[image] = action.before[image], lost[image][1] if image in lost else new
-        self._unseen_elsewhere = []
         # A row that differs from its old state was edited there, and that edit wins.
-        if again := {image: new for image, (old, new) in lost.items() if saved.get(image) == old != new}:
+        if again := {
+            image: new for image, (old, new) in lost.items() if saved.get(image) == old != new == earlier.get(image)
+        }:
             sentence = (
                 f"{self.file.path.name} was saved over by another program. Its edits are kept, and your changes to "
                 f"{counted(len(again), 'image')} were put back."
@@ -194,7 +196,6 @@ class Ledger:
         in_named_folder = any(folder and UNLABELED not in map(split_named, folder.split("/")) for folder in folders)
         inherited = (ranks[self.table.label_origin] > Rank.SOURCE) | in_named_folder
         labeled = (self.table.label >= 0) & (self.label >= 0) & self.table.in_split(TRAIN)
-        set_aside = np.isin(self.split, [SPLITS.index(IGNORE), SPLITS.index(UNKNOWN)])
-        candidates = np.flatnonzero(inherited & labeled & ~set_aside).tolist()
+        candidates = np.flatnonzero(inherited & labeled & ~self.set_aside()).tolist()
         missing = (image for image in candidates if not self.file.entries.get(image, Entry()).label)
         return {image: self.entry(image) for image in missing if fits_a_cell(names[image])}

@@ -25,7 +25,7 @@ def overview(bench: Workbench) -> dict[str, Any]:
     )
     counts = {name: (int(labels[at]), int(tests[at])) for at, name in enumerate(ledger.names)}
     measured = masks["test"] & (ledger.label >= 0) & (ledger.chosen == CHOSEN.index(RANDOM))
-    to_measure = ~(measured | ledger.skipped | masks[IGNORE] | masks[UNKNOWN] | ledger.in_split(VAL))
+    to_measure = ~(measured | ledger.skipped | ledger.set_aside() | ledger.in_split(VAL))
     return {
         "revision": ledger.revision,
         "version": bench.version,

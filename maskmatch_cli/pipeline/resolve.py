@@ -77,6 +77,8 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> ResolvedRec
 def _resolve_refit(recipe: Recipe, tables: Tables, hardware: Hardware) -> None:
     """Settles train.refit, train.image_size and the keys that depend on them."""
     train, size = tables["train"], tables["model"]["image_size"]
+    if recipe.frozen:
+        train.pop("image_size", None)
     patch = patch_size(recipe.model) if {train.get("refit"), train.get("image_size")} - {None, False} else 1
     _fill(train, refit=patch > 1 and recipe.warm_started and recipe.model.head == "fitted" and not recipe.frozen)
     refits = train.get("refit")

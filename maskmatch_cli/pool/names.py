@@ -14,7 +14,9 @@ from maskmatch_cli.pool.label_inference import Predictor
 from maskmatch_cli.pool.predictors import STAND_IN, Labels, Scores
 from maskmatch_cli.recipe.schema import NamesSettings
 
-_PRIOR = 0.4  # of each of the two predictors, beside 1.5 for all ridge regressions together
+# Of each of the two predictors, beside 1.5 for all ridge regressions together. It rises with the share of the classes
+# that have no label, as the regressions know those from a few stand-ins only.
+_PRIOR, _PRIOR_WITHOUT_LABELS = 0.4, 3.0
 _SHARPNESS, _SMOOTHING, _SMOOTHING_STEPS = 3.0, 0.8, 10
 _STAND_INS = 4  # for each class without a label
 _PLACEHOLDER = re.compile(r"\d+|\b(class|label|category|cluster|group|kind|type|cls|id|[a-z])(?=\d|\b)")
@@ -59,8 +61,9 @@ class Names:
 
     def predictors(self, classes: list[str], given: Labels) -> dict[str, Predictor]:
         """No label enters their scores, so those of the labelled images are held out as they are."""
-        scores = self.scores(classes)
-        return {name: Predictor(Scores(pool.half(), pool[given.positions]), _PRIOR) for name, pool in scores.items()}
+        scores, unlabeled = self.scores(classes), len(np.unique(given.values[given.stand_ins()])) / given.classes
+        prior = _PRIOR + unlabeled * _PRIOR_WITHOUT_LABELS
+        return {name: Predictor(Scores(pool.half(), pool[given.positions]), prior) for name, pool in scores.items()}
 
     def with_stand_ins(self, classes: list[str], given: Labels, free: np.ndarray | None = None) -> Labels:
         """A class without a label gets the images that fit its name best, from among the `free` ones."""

@@ -164,9 +164,11 @@ class Recipe(Table):
 
     @model_validator(mode="after")
     def _needs_label_inference(self) -> Self:
-        for key, used in (("train.refit", self.refits), ("names.use", self.named)):
-            if used and not (self.warm_started and self.method.name != "distill"):
-                raise ValueError(f"{key} needs the warm start, which this method or warm_start.enabled turns off")
+        is_student = self.method.name == "distill"  # for which names only say what the classes are
+        if self.refits and (is_student or not self.warm_started):
+            raise ValueError("train.refit needs the warm start, which this method or warm_start.enabled turns off")
+        if self.named and not (is_student or self.warm_started):
+            raise ValueError("names.use needs the warm start, which this method or warm_start.enabled turns off")
         return self
 
     @property

@@ -10,6 +10,7 @@ from maskmatch_cli.recipe.loading import with_overrides
 from maskmatch_cli.runs.checkpoint import load_checkpoint
 from maskmatch_cli.runs.folder import CHECKPOINT
 
+_INHERITED = ("seed", "data", "augment", "names")
 _STRIDE = 32  # of most CNNs
 
 
@@ -19,7 +20,7 @@ def distill(
     path = Path(checkpoint).absolute()
     teacher = load_checkpoint(path)
     size = max(teacher.recipe.model.image_size // _STRIDE, 1) * _STRIDE
-    tables = {key: teacher.recipe.tables()[key] for key in ("seed", "data", "augment")} | {
+    tables = {key: value for key, value in teacher.recipe.tables().items() if key in _INHERITED} | {
         "model": {"name": student, "image_size": "auto" if published_config(student).fixed_input_size else size},
         "method": {"name": "distill", "teacher": str(path), "teacher_hash": teacher.weights_hash()},
         # A student has far more to learn than a model that is only fine-tuned.
