@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from maskmatch_cli.console import counted
-from maskmatch_cli.data.image_table import BULK, CHOSEN, PICKED, SPLITS, ImageTable, Rank
-from maskmatch_cli.data.splits import IGNORE, TRAIN, UNKNOWN, UNLABELED, split_named
-from maskmatch_cli.data.tables.escaping import fits_a_cell
+from maskmatch_cli.data.image_table import CHOSEN, SPLITS, ImageTable
+from maskmatch_cli.data.splits import IGNORE, TRAIN, UNKNOWN, UNLABELED
 from maskmatch_cli.data.tables.writing import Entry, LabelsFile
 from maskmatch_cli.errors import UserError
+from maskmatch_cli.labeling.extra_rows import extra_rows
 from maskmatch_cli.labeling.notes import Notes
 
 _ANOTHER_PROGRAM = "another program"
@@ -38,7 +38,7 @@ class Ledger:
         self.split = np.zeros(len(table), np.int8)  # an index into SPLITS
         self.chosen = table.chosen.copy()
         self.notes = Notes.read(file.path)
-        self.skipped, self.kept = self._named(self.notes.skipped), self._named(self.notes.kept)  # masks
+        self.skipped, self.kept = self._mask_of(self.notes.skipped), self._mask_of(self.notes.kept)  # masks
         self.revision = 0  # counts the changes
         self.restored: tuple[int, str] | None = None  # the action that put lost labels back, and a sentence on it
         self.actions: list[Action] = []
@@ -53,9 +53,8 @@ class Ledger:
             earlier = self.file.entries
             if self.file.reload():
                 now = self.file.entries
-                self._take_in(
-                    [i for i in earlier.keys() | now.keys() if earlier.get(i) != now.get(i)], _ANOTHER_PROGRAM
-                )
+                changed = [image for image in earlier.keys() | now.keys() if earlier.get(image) != now.get(image)]
+                self._take_in(changed, _ANOTHER_PROGRAM)
                 self._restore_overwritten(earlier)
             yield
 
@@ -92,8 +91,8 @@ class Ledger:
         changes: dict[int, Entry | None] = {
             image: self._as_written(image, new) for image, new in entries.items() if new != self.entry(image)
         }
-        if changes and (rows := self._adopted(list(changes)) | self._pins(changes)):
-            self._apply({**rows}, self.notes, tab)  # an action of its own, which an undo leaves standing
+        if rows := extra_rows(self, changes):
+            self._apply(rows, self.notes, tab)  # an action of its own, which an undo leaves standing
         return self._apply(changes, self.notes.model_copy(update={"classes": self.classes} | notes), tab)
 
     def undo(self, number: int, tab: str) -> list[int]:
@@ -131,11 +130,11 @@ class Ledger:
         action = Action(before, {image: self.file.entries.get(image) for image in changes}, self.notes, notes)
         if notes != self.notes:
             notes.write(self.file.path)
-            self.notes, self.skipped, self.kept = notes, self._named(notes.skipped), self._named(notes.kept)
+            self.notes, self.skipped, self.kept = notes, self._mask_of(notes.skipped), self._mask_of(notes.kept)
         self.actions.append(action)
         return len(self.actions) - 1
 
-    def _named(self, names: list[str]) -> np.ndarray:
+    def _mask_of(self, names: list[str]) -> np.ndarray:
         mask = np.zeros(len(self.table), bool)
         mask[[row for name in names if (row := self.table.row_of(name)) is not None]] = True
         return mask & self.shown
@@ -166,36 +165,10 @@ class Ledger:
             for image, new in action.after.items():
                 lost[image] = action.before[image], lost[image][1] if image in lost else new
         # A row that differs from its old state was edited there, and that edit wins.
-        if again := {
-            image: new for image, (old, new) in lost.items() if saved.get(image) == old != new == earlier.get(image)
-        }:
+        again = {i: new for i, (old, new) in lost.items() if saved.get(i) == old != new == earlier.get(i)}
+        if again:
             sentence = (
                 f"{self.file.path.name} was saved over by another program. Its edits are kept, and your changes to "
                 f"{counted(len(again), 'image')} were put back."
             )
             self.restored = self._apply(again, self.notes, _ANOTHER_PROGRAM), sentence
-
-    def _pins(self, changes: Mapping[int, Entry | None]) -> dict[int, Entry]:
-        """A blank, picked row for each folder that is shown as unlabelled, so that `train` reads it so too."""
-        place, marks = self.table.place, (PICKED, BULK)
-        picked = np.isin(self.chosen, [CHOSEN.index(how) for how in marks])
-        picked[list(changes)] = [bool(entry and entry.chosen in marks) for entry in changes.values()]
-        pins: dict[int, int] = {}
-        for image in np.flatnonzero(self.shown & (place >= 0) & ~np.isin(place, place[picked])).tolist():
-            if image not in changes and self.entry(image) == Entry():
-                pins.setdefault(place[image], image)
-        return dict.fromkeys(pins.values(), Entry(chosen=PICKED))
-
-    def _adopted(self, changed: list[int]) -> dict[int, Entry]:
-        """Rows for labels that come from elsewhere, so that `train` still reads them after this change.
-
-        Our file replaces other tables. And rows that contradict a folder's name make it a place and not a class.
-        """
-        names, ranks = self.table.items.names, np.array([*(origin.rank for origin in self.table.origins), -1])
-        folders = {names[image].rpartition("/")[0] for image in changed}
-        in_named_folder = any(folder and UNLABELED not in map(split_named, folder.split("/")) for folder in folders)
-        inherited = (ranks[self.table.label_origin] > Rank.SOURCE) | in_named_folder
-        labeled = (self.table.label >= 0) & (self.label >= 0) & self.table.in_split(TRAIN)
-        candidates = np.flatnonzero(inherited & labeled & ~self.set_aside()).tolist()
-        missing = (image for image in candidates if not self.file.entries.get(image, Entry()).label)
-        return {image: self.entry(image) for image in missing if fits_a_cell(names[image])}
