@@ -75,6 +75,16 @@ def test_a_ruinous_rate_ships_the_start_and_says_so(cli):
     assert_close(encoder_of("run"), encoder_of("quick"), rtol=0, atol=0)
 
 
+def test_a_pool_with_too_few_withheld_images_to_tell_is_judged_on_all(monkeypatch):
+    def with_blank_encoder(checkpoint, plan, tuned, *others):
+        tuned.backbone.patch_embed.proj.weight.data.zero_()
+        return refit.refit(checkpoint, plan, tuned, *others)
+
+    monkeypatch.setattr(training, "refit", with_blank_encoder)
+    summary = maskmatch_cli.train(photo_folder(Path("p"), unlabeled=2, test=2), "run", TINY).summary
+    assert not summary["fine_tuning"]["kept"] and summary["fine_tuning"]["images"] > 4 and summary["test_error"] == 0
+
+
 @pytest.mark.parametrize(("broken", "mended", "kept"), [(0, 0, True), (4, 0, True), (5, 0, False), (12, 6, True)])
 def test_only_a_clear_loss_counts(broken, mended, kept):
     labels = torch.zeros(40, dtype=torch.long)

@@ -47,9 +47,6 @@ class Classifier(nn.Module):
         self.drop_rows = device.type == "cpu" and not batch_norm
         return self.to(device)
 
-    def accept_size(self, size: int) -> None:
-        """Readies it for images of another size than its own, which a CNN takes anyway."""
-
     def weights(self) -> dict[str, Tensor]:
         """The timm model's weights on the CPU, as a checkpoint holds them."""
         return {name: tensor.cpu() for name, tensor in self.backbone.state_dict().items()}

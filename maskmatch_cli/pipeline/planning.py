@@ -100,10 +100,8 @@ def _plan(
     chosen = training_labels(probabilities.numpy(), labels.trusted, recipe.warm_start.keep, random)
     if recipe.refits:
         withheld = choose_withheld(labels.targets, recipe.seed)
-        chosen, refit = (
-            chosen.where(~np.isin(chosen.positions, withheld)),
-            Refit(labels.targets, torch.from_numpy(withheld), {}),
-        )
+        chosen = chosen.where(~np.isin(chosen.positions, withheld))
+        refit = Refit(labels.targets, torch.from_numpy(withheld), start={})  # filled in once the last layer is fitted
     return Plan(torch.from_numpy(chosen.positions), torch.from_numpy(chosen.values), uncertainty, refit=refit)
 
 

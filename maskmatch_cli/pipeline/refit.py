@@ -15,8 +15,8 @@ from maskmatch_cli.pool.embeddings import Embeddings
 from maskmatch_cli.runs.checkpoint import Checkpoint, Comparison, DescriptorHead, HeadTargets, Refit
 
 _WITHHELD_SHARE, _FEWEST_WITHHELD, _MOST_WITHHELD = 0.1, 30, 500
-_CERTAIN_SHARE = 0.6  # of the withheld images, the surest; their inferred class counts as known
-_STANDARD_ERRORS = 2
+_CERTAIN_SHARE = 0.6  # of the compared images, the surest; their inferred class counts as known
+_STANDARD_ERRORS, _SMALL_LOSS = 2, 0.03
 
 
 def choose_withheld(targets: HeadTargets, seed: int) -> np.ndarray:
@@ -35,25 +35,29 @@ def refit(
     start = stored_classifier(recipe.model, checkpoint.preprocessing, tuned.classes, plan.start).place(hardware.device)
     embeddings = [Embeddings(model, dataset.images, dataset.pool[sample], hardware) for model in (start, tuned)]
     heads = [fit_final_head(one, plan.targets, sample) for one in embeddings]
-    withheld = plan.withheld.numpy()
-    comparison = compare(plan.targets, withheld, *(head.held_out[np.searchsorted(sample, withheld)] for head in heads))
+    # Images that the steps saw favour the fine-tuned model, so a loss on all images is a loss for certain. That test
+    # matters in a pool so small that too few are withheld to tell.
+    withheld, everything = (
+        compare(plan.targets, positions, *(head.held_out[np.searchsorted(sample, positions)] for head in heads))
+        for positions in (plan.withheld.numpy(), sample)
+    )
+    comparison = everything if withheld.kept and not everything.kept else withheld
     kept = int(comparison.kept)
     classifier = (start, tuned)[kept]
     return classifier, install_head(classifier, heads[kept], embeddings[kept]), comparison
 
 
-def compare(targets: HeadTargets, withheld: np.ndarray, before: Tensor, after: Tensor) -> Comparison:
-    """McNemar's test. `before` and `after` are the two heads' leave-one-out logits for the `withheld` images.
+def compare(targets: HeadTargets, positions: np.ndarray, before: Tensor, after: Tensor) -> Comparison:
+    """McNemar's test. `before` and `after` are the two heads' leave-one-out logits for the images at `positions`.
 
-    Neither the steps nor a head learnt from those. Inferred classes favour the start, so only the surest are used.
+    Inferred classes favour the start, so only the surest are used, and a small loss does not count.
     """
-    confidence, inferred = targets.logits[withheld].softmax(1).max(1)
-    given = targets.labels[withheld]
+    confidence, inferred = targets.logits[positions].softmax(1).max(1)
+    given = targets.labels[positions]
     known = given >= 0
-    known[confidence.argsort(descending=True, stable=True)[: round(_CERTAIN_SHARE * len(withheld))]] = True
+    known[confidence.argsort(descending=True, stable=True)[: round(_CERTAIN_SHARE * len(positions))]] = True
     truth = given.where(given >= 0, inferred)
     was_right, is_right = ((logits.argmax(1) == truth)[known] for logits in (before, after))
-    mended, broken = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
-    return Comparison(
-        int(known.sum()), mended, broken, broken - mended <= _STANDARD_ERRORS * math.sqrt(broken + mended)
-    )
+    count, mended, broken = int(known.sum()), int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
+    tolerated = max(_STANDARD_ERRORS * math.sqrt(broken + mended), _SMALL_LOSS * count)
+    return Comparison(count, mended, broken, broken - mended <= tolerated)

@@ -22,7 +22,8 @@ _USUAL, _LARGEST = 112, 224
 _ENLARGEMENT = 3.5  # pretrained models see small images better when enlarged
 # What a stage may spend, in images of 112 px through one forward pass, on hardware of speed 1.
 _EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 30_000, 18_000
-_REFIT_BUDGET, _THOROUGH = 24_000, 6  # for the method where a refit follows; `thorough` multiplies every stage's
+_REFIT_BUDGET = 24_000  # the method's, where a refit follows
+_THOROUGH = 6  # multiplies the budget of every stage that takes steps
 _STUDENT_BUDGET = 50_000  # in training images of 112 px, which cost a small CNN about as much as that pass
 
 
@@ -95,10 +96,8 @@ def _resolve_refit(recipe: Recipe, tables: Tables, hardware: Hardware) -> None:
         )
     for name, values in REFIT_VALUES.items():
         usual = type(getattr(recipe, name)).model_fields
-        _fill(
-            tables[name],
-            **{key: value if refits else usual[key].default for key, value in values.items() if key in usual},
-        )
+        for key in values.keys() & usual.keys():
+            _fill(tables[name], **{key: values[key] if refits else usual[key].default})
 
 
 def _image_size(encoder: EncoderSettings, catalog: Catalog, hardware: Hardware) -> int:

@@ -7,6 +7,7 @@ from maskmatch_cli.engine.loader import BatchLoader
 from maskmatch_cli.engine.loop import Stage
 from maskmatch_cli.methods import build_method
 from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.models.vit import ViTClassifier
 from maskmatch_cli.recipe.methods import MethodSettings, SupervisedSettings
 from maskmatch_cli.recipe.schema import OptimizerSettings, ResolvedRecipe
 
@@ -20,7 +21,7 @@ def build_stages(
     """
     if recipe.frozen:
         return []
-    if recipe.train.image_size:
+    if recipe.train.image_size and isinstance(classifier, ViTClassifier):
         classifier.accept_size(recipe.train.image_size)
 
     def stage(name: str, method: MethodSettings, steps: int, batch: int, optimizer: OptimizerSettings) -> Stage:

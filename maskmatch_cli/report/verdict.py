@@ -48,7 +48,7 @@ def assessment_sentences(
     if (tuning := summary.get("fine_tuning")) and not tuning["kept"]:
         sentences.insert(
             0,
-            f"Fine-tuning made the model worse: of {tuning['images']:,} withheld images it broke "
+            f"Fine-tuning made the model worse: of {tuning['images']:,} images checked it broke "
             f"{tuning['broken']:,} and mended {tuning['mended']:,}. The model from before it was kept instead. "
             "Try a lower optimizer.lr.",
         )

@@ -43,7 +43,7 @@ class Refit:
 
 @dataclass
 class Comparison:
-    """The fine-tuned model against its start, on withheld images whose class is known or all but certain."""
+    """The fine-tuned model against its start, on images whose class is known or all but certain."""
 
     images: int
     mended: int
