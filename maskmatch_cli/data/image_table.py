@@ -90,6 +90,10 @@ class ImageTable:
     def in_split(self, *splits: str) -> np.ndarray:
         return np.isin(self.split, [SPLITS.index(split) for split in splits])
 
+    def labeled_by_table(self) -> np.ndarray:
+        """Mask of the images whose label a table decided, and not a folder or the source itself."""
+        return np.array([*(origin.rank for origin in self.origins), -1])[self.label_origin] > Rank.SOURCE
+
     def label_of(self, row: int | np.integer) -> str | None:
         return self.label_names[self.label[row]] if self.label[row] >= 0 else None
 

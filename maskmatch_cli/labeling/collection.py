@@ -17,7 +17,8 @@ from maskmatch_cli.data.reading import Decoding, read_item
 from maskmatch_cli.data.splits import TRAIN
 from maskmatch_cli.data.tables.escaping import fits_a_cell
 from maskmatch_cli.devices.hardware import Hardware
-from maskmatch_cli.errors import UserError, listing
+from maskmatch_cli.errors import UserError
+from maskmatch_cli.pipeline.describe import describe_unusable
 from maskmatch_cli.pipeline.embed import open_pool
 from maskmatch_cli.pipeline.open_data import open_images
 from maskmatch_cli.pipeline.resolve import resolve
@@ -84,8 +85,7 @@ def open_collection(table: ImageTable, requested: Recipe) -> Collection:
         else []
     )
     if unusable:
-        causes = (f"{table.items.names[row]}: {why}" for row, why in unusable.items())
-        notes.append(f"Unreadable images, skipped ({len(unusable):,}):{listing(causes, 10)}")
+        notes.append(describe_unusable(table.items.names, unusable))
         notice(notes[-1])
     shown[list(unusable)] = False
 

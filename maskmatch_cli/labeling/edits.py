@@ -29,7 +29,7 @@ def apply_edit(ledger: Ledger, edit: Label | Mark | Unskip | ChangeClass) -> int
 
 
 def refuse_unlisted(ledger: Ledger, images: list[int]) -> None:
-    if not all(0 <= image < len(ledger.shown) and ledger.shown[image] for image in images):
+    if not all(map(ledger.shows, images)):
         raise UserError("There is no such image.")
 
 

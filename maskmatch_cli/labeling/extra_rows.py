@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maskmatch_cli.data.image_table import BULK, CHOSEN, PICKED, Rank
+from maskmatch_cli.data.image_table import BULK, CHOSEN, PICKED
 from maskmatch_cli.data.splits import TRAIN, UNLABELED, split_named
 from maskmatch_cli.data.tables.escaping import fits_a_cell
 from maskmatch_cli.data.tables.writing import Entry
@@ -25,8 +25,7 @@ def _inherited_labels(ledger: "Ledger", changes: Changes) -> dict[int, Entry]:
     table, names = ledger.table, ledger.table.items.names
     folders = {names[image].rpartition("/")[0] for image in changes}
     in_named_folder = any(folder and UNLABELED not in map(split_named, folder.split("/")) for folder in folders)
-    ranks = np.array([*(origin.rank for origin in table.origins), -1])
-    at_risk = (ranks[table.label_origin] > Rank.SOURCE) | in_named_folder
+    at_risk = table.labeled_by_table() | in_named_folder
     labeled = (table.label >= 0) & (ledger.label >= 0) & table.in_split(TRAIN) & ~ledger.set_aside()
     missing = (i for i in np.flatnonzero(at_risk & labeled).tolist() if not ledger.file.entries.get(i, Entry()).label)
     return {image: ledger.entry(image) for image in missing if fits_a_cell(names[image])}

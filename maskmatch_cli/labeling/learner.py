@@ -47,7 +47,7 @@ def take_snapshot(ledger: Ledger, collection: Collection) -> Snapshot:
     position, training = collection.position, ledger.in_split(TRAIN)
     usable = np.ones(len(collection.first), bool)
     usable[position[ledger.shown & ~training]] = False  # a copy of a test image would give its label away
-    images = np.flatnonzero(training & (ledger.label >= 0) & usable[position])
+    images = np.flatnonzero(ledger.labeled() & usable[position])
     images = images[~contradicted(position[images].astype(np.uint64), ledger.label[images])]
     images = images[~repeated(position[images])]
     numbers, values = np.unique(ledger.label[images], return_inverse=True)

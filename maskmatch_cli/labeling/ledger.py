@@ -66,13 +66,19 @@ class Ledger:
     def in_split(self, split: str) -> np.ndarray:
         return self.shown & (self.split == SPLITS.index(split))
 
+    def shows(self, image: int) -> bool:
+        return 0 <= image < len(self.shown) and bool(self.shown[image])
+
+    def labeled(self) -> np.ndarray:
+        """Mask of the images with a training label."""
+        return self.in_split(TRAIN) & (self.label >= 0)
+
     def set_aside(self) -> np.ndarray:
         return self.in_split(IGNORE) | self.in_split(UNKNOWN)
 
     def answered(self) -> np.ndarray:
         """Mask of the images that need not be asked about: labelled for training, set aside or skipped."""
-        labeled = self.in_split(TRAIN) & (self.label >= 0)
-        return labeled | self.set_aside() | self.skipped
+        return self.labeled() | self.set_aside() | self.skipped
 
     def entry(self, image: int) -> Entry:
         """What holds for the image, wherever that comes from."""

@@ -111,10 +111,9 @@ def _page(session: Session) -> FastAPI:
 
     @app.get("/picture/{size}/{image}")
     def picture(size: str, image: int) -> Response:
-        collection = session.bench.collection
-        if size not in _SIDES or not 0 <= image < len(collection.shown) or not collection.shown[image]:
+        if not session.bench.ledger.shows(image) or size not in _SIDES:
             return Response(status_code=404)
-        content = collection.jpeg(image, _SIDES[size])
+        content = session.bench.collection.jpeg(image, _SIDES[size])
         return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
     @app.post("/train")

@@ -105,17 +105,16 @@ def neighbours(bench: Workbench, image: int) -> list[dict[str, Any]]:
     """The labelled images that are most like it."""
     position = bench.collection.position
     similarity = _similarity(bench, image)
-    labeled = np.flatnonzero(_masks(bench)["labeled"] & (position != position[image]))
+    labeled = np.flatnonzero(bench.ledger.labeled() & (position != position[image]))
     return cards(bench, labeled[np.argsort(-similarity[position[labeled]])[:_NEIGHBOURS]].tolist())
 
 
 def _masks(bench: Workbench) -> dict[str, np.ndarray]:
     ledger = bench.ledger
-    training = ledger.in_split(TRAIN)
     return {
         "all": ledger.shown,
-        "labeled": training & (ledger.label >= 0),
-        "unlabeled": training & (ledger.label < 0),
+        "labeled": ledger.labeled(),
+        "unlabeled": ledger.in_split(TRAIN) & (ledger.label < 0),
         "skipped": ledger.skipped & (ledger.label < 0),
     } | {split: ledger.in_split(split) for split in (TEST, IGNORE, UNKNOWN)}
 
@@ -129,7 +128,7 @@ def _similarity(bench: Workbench, image: int) -> np.ndarray:
 def _to_review(bench: Workbench) -> list[int]:
     """The suspect labels that have been neither changed nor confirmed since."""
     ledger, suggestions = bench.ledger, bench.suggestions
-    is_open = ledger.in_split(TRAIN) & (ledger.label >= 0) & ~ledger.kept
+    is_open = ledger.labeled() & ~ledger.kept
     return [image for image, label in suggestions.suspects if is_open[image] and ledger.entry(image).label == label]
 
 

@@ -4,10 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import numpy as np
 import torch
 
-from maskmatch_cli.data.image_table import Rank
 from maskmatch_cli.data.resolver import resolve_images, source_folder
 from maskmatch_cli.data.splits import TRAIN
 from maskmatch_cli.data.tables.writing import LabelsFile
@@ -29,11 +27,7 @@ class Workbench:
         table = resolve_images(data, strict=False, edited=job.out)
         file = LabelsFile(job.out, table, source_folder(data), data)
         file.refuse_unless_editable()
-        self.has_other_tables = any(
-            table.origins[at].rank > Rank.SOURCE
-            for at in np.unique(table.label_origin[table.in_split(TRAIN)])
-            if at >= 0
-        )
+        self.has_other_tables = bool((table.labeled_by_table() & table.in_split(TRAIN)).any())
         self.collection = open_collection(table, job.recipe)
         self.random_order = self.collection.random_order(job.recipe.seed)
         self.ledger = Ledger(table, self.collection.shown, file, job.recipe.named_classes)

@@ -83,6 +83,11 @@ def describe_labels(facts: dict[str, Any]) -> str:
     return f"Labels: {', '.join(f'{name} ({count:,})' for name, count in counts.items())}."
 
 
+def describe_unusable(names: list[str], unusable: dict[int, str]) -> str:
+    causes = (f"{names[row]}: {why}" for row, why in unusable.items())
+    return f"Unreadable images, skipped ({len(unusable):,}):{listing(causes, _NAMES_SHOWN)}"
+
+
 def describe_untrained(classes: list[str]) -> str:
     return f"Held-out classes without a training label, whose images count as wrong: {', '.join(classes)}."
 

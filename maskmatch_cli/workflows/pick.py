@@ -23,9 +23,10 @@ from maskmatch_cli.data.splits import TRAIN
 from maskmatch_cli.data.tables.escaping import fits_a_cell
 from maskmatch_cli.data.tables.writing import Entry, LabelsFile
 from maskmatch_cli.devices.hardware import Hardware
-from maskmatch_cli.errors import UserError, listing
+from maskmatch_cli.errors import UserError
 from maskmatch_cli.inference.model import Model, load
 from maskmatch_cli.outputs import refuse_unwritable
+from maskmatch_cli.pipeline.describe import describe_unusable
 from maskmatch_cli.pipeline.embed import Pool, open_pool
 from maskmatch_cli.pipeline.open_data import open_images
 from maskmatch_cli.pipeline.resolve import resolve
@@ -62,8 +63,7 @@ def pick(
     model = load(run, recipe.train.device) if run else None
     images, unusable = open_images(catalog, data, recipe.model)
     if unusable:
-        causes = (f"{catalog.items.names[row]}: {why}" for row, why in unusable.items())
-        notice(f"Unreadable images, skipped ({len(unusable):,}):{listing(causes, 10)}")
+        notice(describe_unusable(table.items.names, unusable))
 
     summary = RunFolder(run if run.is_dir() else run.parent).read_summary() if run else None
     pool, taken = _candidates(catalog, images, list(unusable), summary["labeled"] if summary else [])
