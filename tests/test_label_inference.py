@@ -106,20 +106,24 @@ def test_the_interval_holds_the_error():
 
 
 def test_hard_labels_that_were_picked_teach_and_leave_the_estimate_honest():
+    """Over several draws: rounding decides which images are picked, and any one interval may miss."""
     descriptors, truth = blobs([300] * 4, 1.0)
-    index, labels = index_of(descriptors), drawn(truth, 40)
-    before = inferred = infer_labels(index, labels)
-    for _ in range(4):
-        first, second = inferred.logits.topk(2).values.T
-        closest = np.argsort((first - second).numpy())
-        positions = np.append(inferred.given.positions, closest[~np.isin(closest, inferred.given.positions)][:20])
-        chosen = np.where(np.arange(len(positions)) < 40, CHOSEN.index("random"), CHOSEN.index("picked"))
-        inferred = infer_labels(index, Labels(positions, truth[positions], 4, None, chosen))
-    actual, estimate = error(inferred.logits, truth), error_on_new_images(inferred)
-    low, high = error_interval(estimate, inferred.given)
-    assert actual < error(before.logits, truth) and low < actual < high
-    unmarked = error_on_new_images(infer_labels(index, inferred.given._replace(chosen=None)))
-    assert abs(estimate - actual) < abs(unmarked - actual)
+    index, runs = index_of(descriptors), []
+    for seed in range(8):
+        before = inferred = infer_labels(index, drawn(truth, 40, seed))
+        for _ in range(4):
+            first, second = inferred.logits.topk(2).values.T
+            closest, taken = np.argsort((first - second).numpy()), inferred.given.positions
+            positions = np.append(taken, closest[~np.isin(closest, taken)][:20])
+            chosen = np.where(np.arange(len(positions)) < 40, CHOSEN.index("random"), CHOSEN.index("picked"))
+            inferred = infer_labels(index, Labels(positions, truth[positions], 4, None, chosen))
+        estimate = error_on_new_images(inferred)
+        unmarked = error_on_new_images(infer_labels(index, inferred.given._replace(chosen=None)))
+        errors = error(before.logits, truth), error(inferred.logits, truth)
+        runs.append((*errors, estimate, unmarked, *error_interval(estimate, inferred.given)))
+    start, actual, estimate, unmarked, low, high = np.array(runs).T
+    assert actual.mean() < start.mean() and ((low < actual) & (actual < high)).sum() >= 5
+    assert abs(estimate - actual).mean() < abs(unmarked - actual).mean()
 
 
 def test_confirming_the_surest_images_in_bulk_does_not_narrow_the_interval():
