@@ -19,6 +19,7 @@ RunOption = Annotated[Path | None, typer.Option("--out", help="The run folder. D
 RecipesOption = Annotated[list[str] | None, typer.Option("--recipe", help="A recipe in place of the sweep's. Repeats.")]
 VariantsOption = Annotated[list[str] | None, typer.Option("--variant", help="Only this variant of the sweep. Repeats.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else on stdout.")]
+ExactOption = Annotated[bool, typer.Option("--exact", help="Compute in fp32 throughout, which is slower.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 
 

@@ -50,6 +50,8 @@ def show_run(run: "Run", as_json: bool) -> None:
         return print_json(run.summary | {"run": str(run.folder), "checkpoint": str(run.checkpoint)})
     errors = [(split, run.summary[f"{split}_error"]) for split in ("test", "val")]
     measured = [f"{split.capitalize()} error {error:.2f}%." for split, error in errors if error is not None]
+    if rejected := run.summary.get("test_rejected"):
+        measured.append(f"It rejects {rejected:.2f}% of the test images as being of no class.")
     show(" ".join(measured) or "No test set, so no error was measured.")
     for sentence in assessment_sentences(run.summary):
         show(sentence)

@@ -10,7 +10,7 @@ from maskmatch_cli.data.image_table import SPLITS, ImageTable
 from maskmatch_cli.data.items import Items
 from maskmatch_cli.data.labels import class_names, draw_labeled, hold_out, untrained_classes
 from maskmatch_cli.data.resolver import resolve_images
-from maskmatch_cli.data.splits import HELD_OUT, TEST, TRAIN, UNKNOWN, VAL
+from maskmatch_cli.data.splits import HELD_OUT, TEST, TRAIN, VAL
 from maskmatch_cli.errors import UserError, listing
 from maskmatch_cli.recipe.schema import BENCHMARKS, DataSettings
 
@@ -83,7 +83,6 @@ def as_catalog(images: ImageTable, classes: list[str], untrained: list[str], set
                 (images.in_split(*HELD_OUT) & images.scored & (images.label < 0)).sum()
             ),
             "other held-out images, which are not scored": int((held_out & ~images.scored).sum()),
-            "images marked unknown": int(images.in_split(UNKNOWN).sum()),
         }
     )
     splits = np.where(used, np.array(SPLITS, "U5")[images.split], "")

@@ -12,6 +12,7 @@ from maskmatch_cli.data.duplicates import contradicted, repeated, unscorable
 from maskmatch_cli.data.images import Images
 from maskmatch_cli.data.near_copies import find_copies
 from maskmatch_cli.data.seen import SeenImages, seen_before
+from maskmatch_cli.data.splits import UNKNOWN
 from maskmatch_cli.errors import UserError, listing
 
 
@@ -24,6 +25,7 @@ class Dataset:
     held_out: dict[str, np.ndarray]  # rows by split: "test", "val", both or neither
     skipped: list[str]  # unreadable unlabelled images, each with its cause
     duplicates: dict[str, list[str]]  # names, by what was done about them
+    unknown: np.ndarray  # rows of the readable images that were marked as being of no class
 
     @property
     def labeled(self) -> np.ndarray:
@@ -40,14 +42,19 @@ class Dataset:
             return self
         return replace(self, images=Images(self.images.store, replace(self.images.preprocessing, image_size=size)))
 
-    def fingerprint(self) -> str:
-        """Equal for the same files, labels and splits, wherever they lie."""
+    def fingerprint(self, with_unknown: bool = True) -> str:
+        """Equal for the same files, labels and splits, wherever they lie.
+
+        Releases up to 0.4.0 made no use of the images marked unknown, and left them out of it.
+        """
         state = xxh3_64(ascii([self.catalog.classes, *self.held_out]).encode())
         for rows in (self.pool, *self.held_out.values()):
             state.update(np.ascontiguousarray(self.images.store.index["content"][rows]).data)
             state.update(self.labels[rows].astype(np.int64).data)
         if (groups := self.catalog.images.group[self.labeled]).max(initial=-1) >= 0:  # they decide the folds
             state.update(np.ascontiguousarray(groups).data)
+        if with_unknown:
+            state.update(np.ascontiguousarray(self.images.store.index["content"][self.unknown]).data)
         return state.hexdigest()
 
 
@@ -76,7 +83,8 @@ def build_dataset(
             held_out[split] = rows[~np.any(list(masks.values()), 0)]
     held_out = {split: rows for split, rows in held_out.items() if len(rows)}
     duplicates = {reason: catalog.names(rows) for reason, rows in found.items() if len(rows)}
-    return Dataset(catalog, images, pool, labels, held_out, list(causes.values()), duplicates)
+    unknown = np.setdiff1d(np.flatnonzero(catalog.images.in_split(UNKNOWN)), list(unreadable)).astype(int)
+    return Dataset(catalog, images, pool, labels, held_out, list(causes.values()), duplicates, unknown)
 
 
 def _leaked(catalog: Catalog, copies: np.ndarray) -> np.ndarray:

@@ -53,11 +53,15 @@ def decode(data: bytes, size: int) -> tuple[np.ndarray, float | None]:
 
         return _deep_without_alpha(png_decode(data)), None
     image.draft("RGB", (size, size))
+    return upright_pixels(image), None
+
+
+def upright_pixels(image: Image.Image) -> np.ndarray:
     image.load()  # which turns a TIFF upright already
     # `ImageOps.exif_transpose` also writes the tags back, which fails on the mistyped ones that cameras leave.
     if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))) is not None:
         image = image.transpose(turn)
-    return np.atleast_3d(np.asarray(_plain(image))), None
+    return np.atleast_3d(np.asarray(_plain(image)))
 
 
 def _plain(image: Image.Image) -> Image.Image:

@@ -1,12 +1,15 @@
 """The device and the precision to compute in."""
 
+import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from maskmatch_cli.console import counted
+from maskmatch_cli.console import counted, stderr
 from maskmatch_cli.devices import ranks
 from maskmatch_cli.devices.allocator import keep_freed_memory
 from maskmatch_cli.errors import UserError
@@ -18,6 +21,7 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 class Hardware:
     device: torch.device
     precision: str
+    int8: bool = False  # whether inference may use int8 products
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
@@ -35,7 +39,23 @@ class Hardware:
         chosen = torch.device(device)
         if chosen.type == "cpu":
             keep_freed_memory()
-        return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision)
+        if precision != "auto":
+            return cls(chosen, precision)
+        return cls(chosen, _fastest_precision(chosen), chosen.type == "cpu" and _has_vnni())
+
+    @classmethod
+    def of_rank(cls, device: str, precision: str) -> "Hardware":
+        """As `choose`. Under torchrun it takes this rank's share of the machine, and joins the other ranks."""
+        hardware = cls.choose(device, precision)
+        if ranks.launched():
+            own = f"cuda:{os.environ['LOCAL_RANK']}" if hardware.device.type == "cuda" else "cpu"
+            hardware = cls.choose(own, precision)
+            ranks.join(hardware.device)
+            stderr.quiet = not ranks.leads()
+        return hardware
+
+    def exact(self) -> "Hardware":
+        return Hardware(self.device, "fp32")
 
     @staticmethod
     def has_bf16_cpu() -> bool:
@@ -51,6 +71,17 @@ class Hardware:
             return torch.autocast("cpu", enabled=False)
         return torch.autocast(self.device.type, self.dtype)
 
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """As `autocast`, but fp32 means fp32: CUDA's convolutions would otherwise take TF32."""
+        before = torch.backends.cudnn.allow_tf32
+        torch.backends.cudnn.allow_tf32 = False
+        try:
+            with self.autocast():
+                yield
+        finally:
+            torch.backends.cudnn.allow_tf32 = before
+
     def memory_for_images(self) -> int:
         """Bytes of the device that the image store may take; the rest is the model's."""
         if self.device.type == "cuda":
@@ -64,6 +95,11 @@ class Hardware:
         if ranks.count() > 1:
             name = f"{ranks.count()} x {name}"
         return f"{name}, {self.precision}"
+
+
+def _has_vnni() -> bool:
+    """Without these instructions int8 products are no faster, and their sums can overflow."""
+    return torch.cpu._is_vnni_supported() and torch.backends.mkldnn.is_available()
 
 
 def _fastest_precision(device: torch.device) -> str:

@@ -1,7 +1,9 @@
-"""A classifier's outputs for many images."""
+"""A classifier's outputs for many images: the one forward path of embedding, `eval`, `predict` and `label`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,12 +11,21 @@ from torch import Tensor
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.devices.transfer import upload
 from maskmatch_cli.inference.packing import packed_copy
+from maskmatch_cli.inference.rejection import unknown_scores
 from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.runs.checkpoint import Rejection
 
-# Logits whose best two are closer than this are computed again in fp32.
-_TIE_MARGIN, _CACHE_TIE_MARGIN = 0.5, 0.01
+# Answers are computed again in fp32 if the best two logits are this close, or the score is within this share of the
+# threshold. The second pair is for descriptors that were computed in fp32, and rounded only by the cache.
+_MARGINS, _CACHE_MARGINS = (0.5, 0.05), (0.01, 0.005)
 _PIXELS_A_BATCH = {"cpu": 2**19, "other": 2**23}  # a CPU is fastest while activations fit its cache
 _BATCHES_A_CHUNK = 16
+_PIXELS_WORTH_INT8 = 2**22  # quantizing a model takes as long as it saves on these
+
+
+class Answers(NamedTuple):
+    logits: Tensor  # [N, C]
+    unknown: Tensor  # [N]: whether the image is of no class
 
 
 def batch_size(image_size: int, hardware: Hardware) -> int:
@@ -27,42 +38,59 @@ def chunk_size(image_size: int, hardware: Hardware) -> int:
     return _BATCHES_A_CHUNK * batch_size(image_size, hardware)
 
 
-def close_calls(logits: Tensor, hardware: Hardware) -> Tensor:
-    """Mask of the rows whose label rounding could have changed, in the model or in cached descriptors."""
-    first, second = logits.topk(2).values.unbind(1)
-    return ~(first - second >= (_CACHE_TIE_MARGIN if hardware.precision == "fp32" else _TIE_MARGIN))
-
-
 class Inference:
     """Takes uint8 images [N, C, S, S] and returns CPU tensors. Make a new one when the weights change."""
 
-    def __init__(self, classifier: Classifier, hardware: Hardware) -> None:
-        self._source, self.hardware = classifier, hardware
+    def __init__(self, classifier: Classifier, hardware: Hardware, rejection: Rejection | None = None) -> None:
+        self._source, self.hardware, self._rejection = classifier, hardware, rejection
+        self._copies: dict[Hardware, Classifier] = {}  # packed on first use: a full cache of embeddings needs none
 
     def descriptors(self, images: Tensor) -> Tensor:
-        return self._batched("descriptors", images).half().cpu()
+        return self._batched(lambda model, x: (model.descriptors(x).half(),), images, self.hardware)[0]
 
     def logits(self, images: Tensor) -> Tensor:
-        """Half precision is several times faster, but its rounding could flip a close call.
+        return self.answers(images).logits
 
-        Deciding those in fp32 makes the labels those of an exported model, whatever the batch or the machine.
+    def answers(self, images: Tensor) -> Answers:
+        hardware = self.hardware
+        if hardware not in self._copies and images[:, 0].numel() < _PIXELS_WORTH_INT8:
+            hardware = replace(hardware, int8=False)
+        logits, features = self._batched(Classifier.outputs, images, hardware)
+        if hardware == hardware.exact():
+            return Answers(logits, self._excess(features) > 0)
+        return self.settled(logits, features, lambda rows: images[rows])
+
+    def settled(self, logits: Tensor, features: Tensor, images: Callable[[Tensor], Tensor]) -> Answers:
+        """Decides in fp32 where rounding could have changed an answer. `images` gives those of some rows.
+
+        Lower precision is several times faster, and this keeps its answers those of an exported model.
         """
-        logits = self._batched("forward", images).cpu()
-        if self.hardware.precision != "fp32" and (close := close_calls(logits, self.hardware)).any():
-            logits[close] = self._exact.logits(images[close])
-        return logits
+        exact, excess = self.hardware.exact(), self._excess(features)
+        tie, near = _CACHE_MARGINS if self.hardware == exact else _MARGINS
+        first, second = logits.topk(2).values.unbind(1)
+        close = (~(first - second >= tie) | (excess.abs() < near)).nonzero()[:, 0]
+        for rows in close.split(_BATCHES_A_CHUNK * 4) if len(close) else ():
+            logits[rows], features = self._batched(Classifier.outputs, images(rows), exact)
+            excess[rows] = self._excess(features)
+        return Answers(logits, excess > 0)
+
+    def _excess(self, features: Tensor) -> Tensor:
+        """How far each image's unknown score is above the threshold, as a share of it."""
+        if not self._rejection:
+            return torch.full((len(features),), -1.0)
+        return unknown_scores(features, *self._references) / self._rejection.threshold - 1
 
     @cached_property
-    def _classifier(self) -> Classifier:
-        """Packed on first use: a full cache of embeddings, or an export, never needs it."""
-        return packed_copy(self._source, self.hardware)
+    def _references(self) -> tuple[Tensor, Tensor]:
+        assert self._rejection
+        return self._rejection.known.float(), self._rejection.unknown.float()
 
-    @cached_property
-    def _exact(self) -> "Inference":
-        return Inference(self._source, replace(self.hardware, precision="fp32"))
-
-    def _batched(self, output: str, images: Tensor) -> Tensor:
-        batches = images.split(batch_size(images.shape[-1], self.hardware))
-        with torch.no_grad(), self.hardware.autocast():
-            compute = getattr(self._classifier, output)
-            return torch.cat([compute(upload(batch, self.hardware.device) / 255) for batch in batches])
+    def _batched(
+        self, compute: Callable[[Classifier, Tensor], tuple[Tensor, ...]], images: Tensor, hardware: Hardware
+    ) -> list[Tensor]:
+        if hardware not in self._copies:
+            self._copies[hardware] = packed_copy(self._source, hardware)
+        batches = images.split(batch_size(images.shape[-1], hardware))
+        with torch.no_grad(), hardware.inference():
+            parts = [compute(self._copies[hardware], upload(batch, hardware.device) / 255) for batch in batches]
+        return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]

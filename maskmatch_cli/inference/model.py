@@ -1,39 +1,69 @@
-"""A trained model, and its predictions for files, folders and archives."""
+"""A trained model, and its predictions."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from maskmatch_cli.console import notice
-from maskmatch_cli.data.items import Item, Unreadable, describe_ignored
+from maskmatch_cli.data.items import Item, Unreadable
 from maskmatch_cli.data.reading import Decoded, in_parallel, read_item
-from maskmatch_cli.data.sources import read_source
-from maskmatch_cli.data.sources.tree import file_item, is_tree, walk_images
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.inference.batches import Inference, chunk_size
+from maskmatch_cli.inference.inputs import Inputs, find_images
 from maskmatch_cli.models.build import stored_classifier
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.runs.checkpoint import Checkpoint, open_checkpoint
 
 T = TypeVar("T")
-Paths = str | Path | Iterable[str | Path]
 
 
 @dataclass(frozen=True)
 class Prediction:
     path: str
-    label: str | None  # None if the file could not be read; `error` then says why
-    confidence: float | None
+    label: str | None  # None unless `status` is ok
+    confidence: float | None  # of the most probable class
     top: list[tuple[str, float]]  # the most probable classes, best first
-    error: str | None = None
+    error: str | None = None  # why the image is unreadable
+    status: Literal["ok", "unknown", "unreadable"] = "ok"
+    probabilities: dict[str, float] = field(default_factory=dict, repr=False)  # of every class, in the model's order
+
+
+class Answer(NamedTuple):
+    probabilities: np.ndarray  # [C]
+    unknown: bool  # far from every training image
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How an answer becomes a prediction."""
+
+    top_k: int = 1
+    always_answer: bool = False
+    min_confidence: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.top_k < 1:
+            raise UserError(f"top_k is {self.top_k}. It should be at least 1.")
+        if not 0 <= self.min_confidence <= 1:
+            raise UserError(f"The minimum confidence is {self.min_confidence}. It should be from 0 to 1, as in 0.9.")
+        if self.always_answer and self.min_confidence:
+            raise UserError("A model cannot always answer and also have a minimum confidence. Leave one out.")
+
+    def prediction(self, path: str, answer: Answer | Unreadable, classes: list[str]) -> Prediction:
+        if isinstance(answer, Unreadable):
+            return Prediction(path, None, None, [], str(answer), "unreadable")
+        shares = dict(zip(classes, answer.probabilities.tolist(), strict=True))
+        top = [(classes[c], shares[classes[c]]) for c in np.argsort(-answer.probabilities, kind="stable")[: self.top_k]]
+        label, confidence = top[0]
+        if not self.always_answer and (answer.unknown or confidence < self.min_confidence):
+            return Prediction(path, None, confidence, top, None, "unknown", shares)
+        return Prediction(path, label, confidence, top, None, "ok", shares)
 
 
 class Model:
@@ -41,48 +71,42 @@ class Model:
         self.checkpoint, self.hardware = checkpoint, hardware
         self.classes, self.preprocessing = checkpoint.classes, checkpoint.preprocessing
         self.classifier = classifier_of(checkpoint, hardware).eval()
-        self.inference = Inference(self.classifier, hardware)
+        self.inference = Inference(self.classifier, hardware, checkpoint.rejection)
 
-    def predict(self, paths: Paths, top_k: int = 1) -> Iterator[Prediction]:
-        """One prediction for each image in the files, folders and archives, as it is made."""
-        if top_k < 1:
-            raise UserError(f"top_k is {top_k}. It should be at least 1.")
-        return (self._prediction(item, shares, top_k) for item, shares in self.outputs(_find_images(paths)))
+    def predict(
+        self, paths: Inputs, top_k: int = 1, *, always_answer: bool = False, min_confidence: float = 0.0
+    ) -> Iterator[Prediction]:
+        """One prediction for each image, as it is made. `paths` may also be PIL images, arrays or files' bytes."""
+        policy, items = Policy(top_k, always_answer, min_confidence), find_images(paths, self.preprocessing)
+        return (policy.prediction(item.name, answer, self.classes) for item, answer in self.outputs(items))
 
-    def outputs(self, items: Iterable[Item]) -> Iterator[tuple[Item, np.ndarray | Unreadable]]:
-        """Each item with its class probabilities."""
+    def outputs(self, items: Iterable[Item]) -> Iterator[tuple[Item, Answer | Unreadable]]:
+        return self.answers(items, self.prepared)
 
-        def pixels(item: Item) -> np.ndarray | Unreadable:
-            decoded: Decoded | Unreadable = read_item(item, self.preprocessing.decoding)
-            return decoded if isinstance(decoded, Unreadable) else decoded.pixels
+    def prepared(self, image: Item | np.ndarray) -> Tensor | Unreadable:
+        """The model's input, uint8 [C, S, S], for an item or for decoded pixels."""
+        if isinstance(image, Item):
+            decoded: Decoded | Unreadable = read_item(image, self.preprocessing.decoding)
+            return decoded if isinstance(decoded, Unreadable) else self.prepared(decoded.pixels)
+        try:
+            return self.preprocessing.apply(image)
+        except Unreadable as error:
+            return error
 
-        return self.probabilities(items, pixels)
-
-    def probabilities(
-        self, keys: Iterable[T], pixels: Callable[[T], np.ndarray | Unreadable]
-    ) -> Iterator[tuple[T, np.ndarray | Unreadable]]:
-        """Each key with the class probabilities of its decoded `pixels`."""
-
-        def prepare(key: T) -> Tensor | Unreadable:
-            try:
-                return image if isinstance(image := pixels(key), Unreadable) else self.preprocessing.apply(image)
-            except Unreadable as error:
-                return error
-
+    def answers(
+        self, keys: Iterable[T], prepare: Callable[[T], Tensor | Unreadable]
+    ) -> Iterator[tuple[T, Answer | Unreadable]]:
+        """Each key with the answer for the input that `prepare` makes of it."""
         # Decoding and the model take turns in large chunks, because they slow each other when they share cores.
         size, keys = chunk_size(self.preprocessing.image_size, self.hardware), iter(keys)
         while chunk := list(islice(keys, size)):
-            inputs = list(in_parallel(prepare, chunk))
-            images = [image for image in inputs if isinstance(image, Tensor)]
-            results = iter(self.inference.logits(torch.stack(images)).softmax(1).numpy() if images else ())
+            inputs = list(in_parallel(prepare, chunk) if len(chunk) > 1 else map(prepare, chunk))
+            results: Iterator[Answer] = iter(())
+            if images := [image for image in inputs if isinstance(image, Tensor)]:
+                logits, unknown = self.inference.answers(torch.stack(images))
+                results = map(Answer, logits.softmax(1).numpy(), unknown.tolist())
             for key, image in zip(chunk, inputs, strict=True):
                 yield key, next(results) if isinstance(image, Tensor) else image
-
-    def _prediction(self, item: Item, shares: np.ndarray | Unreadable, top_k: int) -> Prediction:
-        if isinstance(shares, Unreadable):
-            return Prediction(item.name, None, None, [], str(shares))
-        top = [(self.classes[c], float(shares[c])) for c in np.argsort(-shares, kind="stable")[:top_k]]
-        return Prediction(item.name, *top[0], top)
 
 
 def classifier_of(checkpoint: Checkpoint, hardware: Hardware) -> Classifier:
@@ -93,40 +117,9 @@ def classifier_of(checkpoint: Checkpoint, hardware: Hardware) -> Classifier:
     return classifier.place(hardware.device)
 
 
-def load(checkpoint: str | Path, device: str = "auto") -> Model:
-    """Opens a `ckpt.pt` or its run folder. It needs no network, pretrained weights or training data."""
-    return Model(open_checkpoint(Path(checkpoint)), Hardware.choose(device))
+def load(checkpoint: str | Path, device: str = "auto", *, exact: bool = False) -> Model:
+    """Opens a `ckpt.pt` or its run folder. It needs no network, pretrained weights or training data.
 
-
-def _find_images(paths: Paths) -> Iterator[Item]:
-    """Checks that every path exists, then lists them lazily. Names are the paths as given, extended."""
-    given = [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
-    for path in given:
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Name image files, folders or archives.")
-
-    def items() -> Iterator[Item]:
-        ignored: Counter[str] = Counter()
-        found = False
-        for item in chain.from_iterable(_items_of(path, ignored) for path in given):
-            found = True
-            yield item
-        if ignored:
-            notice(describe_ignored(ignored))
-        if not found:
-            raise UserError(
-                f"There are no images in {', '.join(map(str, given))}. Name image files, folders or archives."
-            )
-
-    return items()
-
-
-def _items_of(path: Path, ignored: Counter[str]) -> Iterator[Item]:
-    inside: Iterable[Item]
-    if is_tree(path):
-        inside = walk_images(path, ignored)
-    elif path.suffix.lower() in (".npz", ".parquet"):
-        inside = read_source(path).items
-    else:
-        return iter([file_item(str(path), path.as_posix())])
-    return (item._replace(name=f"{path.as_posix()}/{item.name}".removeprefix("./")) for item in inside)
+    With `exact` it computes in fp32 throughout.
+    """
+    return Model(open_checkpoint(Path(checkpoint)), Hardware.choose(device, "fp32" if exact else "auto"))

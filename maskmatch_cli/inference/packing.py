@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from maskmatch_cli.devices.hardware import Hardware
+from maskmatch_cli.inference.int8 import quantize_blocks
 from maskmatch_cli.models.blocks import run_block
 from maskmatch_cli.models.classifier import Classifier
 
@@ -26,6 +27,8 @@ def packed_copy(classifier: Classifier, hardware: Hardware) -> Classifier:
     """A copy in evaluation mode that shares the weights. Use it under `hardware.autocast()`, until they change."""
     copy = deepcopy(classifier, {id(parameter): parameter for parameter in classifier.parameters()}).eval()
     copy.run_block = run_block  # batches of every size pass through it, and each would be compiled anew
+    if hardware.int8:
+        quantize_blocks(copy, hardware.dtype)
     if copy.depth and hardware.device.type == "cpu" and hardware.precision != "fp16" and hardware.has_bf16_cpu():
         for parent in list(copy.backbone.blocks.modules()):
             for name, child in parent.named_children():

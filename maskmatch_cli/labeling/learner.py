@@ -12,6 +12,7 @@ from maskmatch_cli.labeling.collection import Collection
 from maskmatch_cli.labeling.ledger import Ledger
 from maskmatch_cli.pool.estimate import error_interval, error_on_new_images, suspects
 from maskmatch_cli.pool.label_inference import Predictor, infer_labels, spread_labels
+from maskmatch_cli.pool.missed import Hierarchy
 from maskmatch_cli.pool.names import prompt
 from maskmatch_cli.pool.picking import Picker
 from maskmatch_cli.pool.predictors import Labels, Scores
@@ -41,6 +42,7 @@ class Suggestions:
     estimate: tuple[float, float, float] | None = None  # the error and its interval, in percent
     suspects: list[tuple[int, str]] = field(default_factory=list)  # each image and its label, likeliest wrong first
     probabilities: torch.Tensor | None = None  # [n, C]
+    missed: list[np.ndarray] = field(default_factory=list)  # positions of each group that no answer is near
 
 
 def take_snapshot(ledger: Ledger, collection: Collection) -> Snapshot:
@@ -66,7 +68,7 @@ class Learner:
 
     def __init__(self, collection: Collection, seed: int) -> None:
         self._index, self._seed, self.picker = collection.index, seed, Picker(collection.index)
-        self._names = collection.names
+        self._names, self._hierarchy = collection.names, Hierarchy(collection.index)
         self._spreads: tuple[list[str], dict[str, tuple[torch.Tensor, float]]] = ([], {})
 
     def spread(self, snapshot: Snapshot) -> bool:
@@ -98,7 +100,8 @@ class Learner:
         interval = error_interval(error, given)
         estimate = (100 * error, 100 * interval[0], 100 * interval[1]) if interval else None
         wrong = [(int(snapshot.images[at]), snapshot.classes[given.values[at]]) for at in suspects(inferred)]
-        return Suggestions(snapshot.classes, top.numpy(), confidence.numpy(), estimate, wrong, probabilities)
+        missed = self._hierarchy.missed(snapshot.answered)
+        return Suggestions(snapshot.classes, top.numpy(), confidence.numpy(), estimate, wrong, probabilities, missed)
 
     def pick(self, snapshot: Snapshot, suggestions: Suggestions, waiting: np.ndarray, count: int) -> np.ndarray:
         """Positions to ask about after those that are `waiting`."""

@@ -43,7 +43,7 @@ AnyEdit = Label | Mark | Unskip | ChangeClass | Undo
 
 
 class Browse(BaseModel):
-    show: Literal["unlabeled", "labeled", "test", "skipped", "ignore", "unknown", "all"] = "unlabeled"
+    show: Literal["unlabeled", "labeled", "test", "skipped", "ignore", "unknown", "missed", "all"] = "unlabeled"
     name: ClassName = ""  # of a class; blank for all
     order: Literal["surest", "unsure"] = "surest"
     like: int | None = None

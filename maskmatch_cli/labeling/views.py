@@ -110,11 +110,12 @@ def neighbours(bench: Workbench, image: int) -> list[dict[str, Any]]:
 
 
 def _masks(bench: Workbench) -> dict[str, np.ndarray]:
-    ledger = bench.ledger
+    ledger, unlabeled = bench.ledger, bench.ledger.in_split(TRAIN) & (bench.ledger.label < 0)
     return {
         "all": ledger.shown,
+        "missed": unlabeled & np.isin(bench.collection.position, bench.suggestions.missed[:1]),
         "labeled": ledger.labeled(),
-        "unlabeled": ledger.in_split(TRAIN) & (ledger.label < 0),
+        "unlabeled": unlabeled,
         "skipped": ledger.skipped & (ledger.label < 0),
     } | {split: ledger.in_split(split) for split in (TEST, IGNORE, UNKNOWN)}
 

@@ -17,6 +17,7 @@ RunBlock = Callable[..., Tensor]
 
 # Past this length the N x N scores no longer stay in a CPU's cache, and the fused kernel wins.
 _PLAIN_ATTENTION_TOKENS = 300
+_CACHED_SCORES = 2**18  # a thread
 
 
 def run_block(
@@ -44,11 +45,21 @@ def _attention(attention: Any, x: Tensor, first_only: bool) -> Tensor:
     qkv = attention.qkv(x).unflatten(2, (3, attention.num_heads, attention.head_dim))
     query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # each [B, H, N, D / H]
     query, key = attention.q_norm(query[:, :, :1] if first_only else query), attention.k_norm(key)
-    if x.is_cpu and value.dtype == torch.bfloat16 and x.shape[1] <= _PLAIN_ATTENTION_TOKENS:
-        mixed = ((query * attention.scale) @ key.mT).softmax(-1) @ value
-    else:
-        mixed = F.scaled_dot_product_attention(query, key, value)
+    mixed = attend(query, key, value, attention.scale)
     return attention.proj(attention.norm(mixed.transpose(1, 2).flatten(2)))
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Each is [B, H, N, D / H], and so is the result."""
+    if not key.is_cpu or value.dtype != torch.bfloat16 or key.shape[2] > _PLAIN_ATTENTION_TOKENS:
+        return F.scaled_dot_product_attention(query, key, value, scale=scale)
+    query = query if scale == 1 else query * scale
+    if torch.is_grad_enabled() or not len(query):
+        return (query @ key.mT).softmax(-1) @ value
+    # A few images at a time, whose scores stay in the cache.
+    images = max(_CACHED_SCORES * torch.get_num_threads() // (query[0, :, :, 0].numel() * key.shape[2]), 1)
+    parts = zip(query.split(images), key.split(images), value.split(images), strict=True)
+    return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in parts])
 
 
 def residual_stream(x: Tensor) -> Tensor:

@@ -72,9 +72,12 @@ class Classifier(nn.Module):
             return self.linear(features) if self.linear else features
 
     def forward(self, images: Tensor, path_draws: Tensor | None = None) -> Tensor:
-        if self.descriptor_head:
-            return self.logits_from(self.descriptors(images))
-        return self.head(self.features(images, path_draws))
+        return self.outputs(images, path_draws)[0]
+
+    def outputs(self, images: Tensor, path_draws: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The logits [B, C] and the final features [B, D]."""
+        descriptors = self.descriptors(images) if self.descriptor_head else self.features(images, path_draws)[:, None]
+        return self.logits_from(descriptors), descriptors[:, -1]
 
     def logits_from(self, descriptors: Tensor) -> Tensor:
         descriptors = descriptors.to(self.mean.dtype)

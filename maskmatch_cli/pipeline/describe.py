@@ -21,6 +21,7 @@ def data_facts(dataset: Dataset) -> dict[str, Any]:
         "classes": catalog.classes,
         "labeled": len(dataset.labeled),
         "unlabeled": len(dataset.pool) - len(dataset.labeled),
+        "unknown": len(dataset.unknown),
         **{split: len(dataset.held_out.get(split, ())) for split in ("val", "test")},
         "class_counts": class_counts(dataset),
         "untrained_classes": catalog.untrained,
@@ -47,7 +48,7 @@ def _groups_on_both_sides(dataset: Dataset) -> list[str]:
 
 
 def describe_data(facts: dict[str, Any]) -> list[str]:
-    parts = {"labelled": "labeled", "unlabelled": "unlabeled", "val": "val", "test": "test"}
+    parts = {"labelled": "labeled", "unlabelled": "unlabeled", "unknown": "unknown", "val": "val", "test": "test"}
     totals = ", ".join(f"{facts[key]:,} {word}" for word, key in parts.items() if facts[key])
     lines = [f"{len(facts['classes'])} classes; {totals} images."]
     for title, key in (("Labels come from", "labels_from"), ("Held out by", "held_out_by")):

@@ -14,15 +14,17 @@ from maskmatch_cli.methods.base import Method
 from maskmatch_cli.pipeline.evaluation import Evaluation
 from maskmatch_cli.pipeline.gallery import Predicted, choose_gallery
 from maskmatch_cli.pool.reduction import principal_components
-from maskmatch_cli.runs.checkpoint import Checkpoint
+from maskmatch_cli.runs.checkpoint import Assessment, Checkpoint
 
 _SMALL_TILE, _LARGE_TILE, _MOST_LARGE_TILES, _PICTURES = 64, 112, 200, 8
 _EMBEDDING_WIDTH = 32
 
 
-def diagnostics(evaluation: Evaluation, checkpoint: Checkpoint, dataset: Dataset) -> dict[str, Any]:
+def diagnostics(evaluation: Evaluation, checkpoint: Checkpoint, dataset: Dataset, temperature: float) -> dict[str, Any]:
+    """`temperature` divides the evaluation's logits."""
+
     def predicted(rows: np.ndarray, logits: Tensor) -> Predicted:
-        return Predicted(rows, (logits / checkpoint.temperature).softmax(1).numpy(), dataset.labels[rows])
+        return Predicted(rows, (logits / temperature).softmax(1).numpy(), dataset.labels[rows])
 
     parts = {split: predicted(dataset.held_out[split], logits) for split, logits in evaluation.held_out_logits.items()}
     scored = parts.get("test") or parts.get("val")
@@ -33,6 +35,7 @@ def diagnostics(evaluation: Evaluation, checkpoint: Checkpoint, dataset: Dataset
     for split, part in parts.items():
         arrays |= {f"{split}_probabilities": part.probabilities, f"{split}_labels": part.labels}
         arrays[f"{split}_paths"] = dataset.catalog.names(part.rows)
+    arrays |= {f"{split}_rejected": mask for split, mask in evaluation.rejected.items()}
     if not evaluation.descriptors.isfinite().all():  # the training loop is about to stop the run
         return arrays
 
@@ -41,7 +44,8 @@ def diagnostics(evaluation: Evaluation, checkpoint: Checkpoint, dataset: Dataset
         uncertainty = checkpoint.plan.uncertainty.numpy()[np.searchsorted(dataset.pool, sample.rows)]
     listed = checkpoint.assessment.suspects if checkpoint.assessment else []
     suspects = [(dataset.pool[at], other, wrong) for at, other, wrong in listed]
-    gallery = choose_gallery(sample, scored, uncertainty, suspects, dataset.labels)
+    unlabeled = {kind: dataset.pool[at] for kind, at in _groups(checkpoint.assessment).items()}
+    gallery = choose_gallery(sample, scored, uncertainty, suspects, dataset.labels, unlabeled)
     rows = gallery.pop("rows")
     size = _LARGE_TILE if len(rows) <= _MOST_LARGE_TILES else _SMALL_TILE
     gallery |= {"paths": dataset.catalog.names(rows), "pixels": _tiles(dataset.images.take(rows), size, dataset)}
@@ -51,6 +55,13 @@ def diagnostics(evaluation: Evaluation, checkpoint: Checkpoint, dataset: Dataset
         lambda positions: [evaluation.descriptors[positions]], len(sample.rows), torch.ones, _EMBEDDING_WIDTH
     )
     return arrays | {"sample_embeddings": F.normalize(coordinates / singular.sqrt(), dim=1).half().numpy()}
+
+
+def _groups(assessment: Assessment | None) -> dict[str, list[int]]:
+    """Positions in the pool, by the kind of their pictures."""
+    if not assessment:
+        return {}
+    return {"foreign": assessment.foreign} | {f"missed {n}": group for n, group in enumerate(assessment.missed)}
 
 
 def method_pictures(method: Method, evaluation: Evaluation, dataset: Dataset) -> dict[str, np.ndarray]:

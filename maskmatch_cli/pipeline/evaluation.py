@@ -1,7 +1,7 @@
 """A model's outputs on the held-out images and on a sample of the pool. No training step depends on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -12,10 +12,11 @@ from maskmatch_cli.data.draws import generator
 from maskmatch_cli.devices import ranks
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.engine.loop import Pause
-from maskmatch_cli.inference.batches import Inference, chunk_size, close_calls
+from maskmatch_cli.inference.batches import Answers, Inference, chunk_size
 from maskmatch_cli.inference.scores import error_rate
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.pool.embeddings import Embeddings
+from maskmatch_cli.runs.checkpoint import Rejection
 
 _SAMPLE_A_CLASS, _LEAST_SAMPLE, _MOST_SAMPLE, _MOST_LABELED = 10, 300, 1000, 100
 
@@ -26,12 +27,13 @@ class Evaluation:
     descriptors: Tensor  # of the sample
     sample_logits: Tensor
     held_out_logits: dict[str, Tensor]  # by split
+    rejected: dict[str, np.ndarray] = field(default_factory=dict)  # masks, by split
 
     def errors(self, dataset: Dataset) -> dict[str, float]:
         return {
             f"{split}_error": error_rate(logits.numpy(), dataset.labels[dataset.held_out[split]])
             for split, logits in self.held_out_logits.items()
-        }
+        } | {f"{split}_rejected": 100 * float(mask.mean()) for split, mask in self.rejected.items()}
 
 
 def evaluate_in_training(classifier: Classifier, dataset: Dataset, hardware: Hardware, pause: Pause) -> Evaluation:
@@ -57,21 +59,27 @@ def evaluate_in_training(classifier: Classifier, dataset: Dataset, hardware: Har
     return Evaluation(sample, descriptors, logits, held_out)
 
 
-def evaluate_embedded(classifier: Classifier, dataset: Dataset, hardware: Hardware) -> Evaluation:
-    """From cached embeddings. Close calls are run again in fp32, so that the labels are those of `predict`."""
-    exact, sample = Inference(classifier, replace(hardware, precision="fp32")), _sample(dataset)
+def evaluate_embedded(
+    classifier: Classifier, rejection: Rejection | None, dataset: Dataset, hardware: Hardware
+) -> Evaluation:
+    """From cached embeddings. Close calls are run again in fp32, so that the answers are those of `predict`."""
+    inference, sample = Inference(classifier, hardware, rejection), _sample(dataset)
 
-    def logits(rows: np.ndarray) -> Tensor:
-        result = Embeddings(classifier, dataset.images, rows, hardware).logits(classifier)
-        close = np.flatnonzero(close_calls(result, hardware))
-        size = chunk_size(dataset.images.preprocessing.image_size, hardware)
-        for part in (close[start : start + size] for start in range(0, len(close), size)):
-            result[part] = exact.logits(dataset.images.take(rows[part]))
-        return result
+    def answers(rows: np.ndarray) -> Answers:
+        embeddings = Embeddings(classifier, dataset.images, rows, hardware)
+        return inference.settled(
+            embeddings.logits(classifier), embeddings.features(), lambda at: dataset.images.take(rows[at.numpy()])
+        )
 
     embeddings = Embeddings(classifier, dataset.images, sample, hardware)
-    held_out = {split: logits(rows) for split, rows in reversed(dataset.held_out.items())}
-    return Evaluation(sample, embeddings.read(np.arange(len(sample))), embeddings.logits(classifier), held_out)
+    held_out = {split: answers(rows) for split, rows in reversed(dataset.held_out.items())}
+    return Evaluation(
+        sample,
+        embeddings.read(np.arange(len(sample))),
+        embeddings.logits(classifier),
+        {split: one.logits for split, one in held_out.items()},
+        {split: one.unknown.numpy() for split, one in held_out.items() if rejection},
+    )
 
 
 def _sample(dataset: Dataset) -> np.ndarray:

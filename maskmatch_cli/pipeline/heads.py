@@ -25,6 +25,8 @@ def head_sample(targets: HeadTargets, seed: int) -> np.ndarray:
     given = _given(targets.labels, targets.logits.shape[1])
     order = generator(seed, "head").permutation(len(targets.labels))
     priority = np.full(len(order), np.inf)
+    if targets.foreign is not None:
+        order = order[~np.isin(order, targets.foreign.numpy())]
     priority[given.positions] = given.counts()[given.values] * generator(seed, "head labels").random(len(given.values))
     return np.sort(order[np.argsort(priority[order], kind="stable")][:HEAD_IMAGES])
 

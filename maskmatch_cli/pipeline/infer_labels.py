@@ -13,9 +13,11 @@ from maskmatch_cli.inference.calibration import fit_temperature
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.pipeline.embed import open_pool
 from maskmatch_cli.pipeline.heads import fit_head, head_sample, joined
+from maskmatch_cli.pipeline.rejection import foreign_among
 from maskmatch_cli.pool.embeddings import Embeddings
 from maskmatch_cli.pool.estimate import advice, error_interval, error_on_new_images, error_probabilities, suspects
 from maskmatch_cli.pool.label_inference import InferredLabels
+from maskmatch_cli.pool.missed import Hierarchy
 from maskmatch_cli.pool.predictors import Labels
 from maskmatch_cli.pool.reduction import chunks
 from maskmatch_cli.recipe.schema import ResolvedRecipe
@@ -32,7 +34,7 @@ class PoolLabels:
     assessment: Assessment
 
     def probabilities(self, seed: int) -> Tensor:
-        """[n, C], refined by a head on all encoders' descriptors. One-hot for the trusted labels."""
+        """[n, C], refined by a head on all encoders' descriptors. One-hot for trusted labels, 0 for foreign images."""
         sample = head_sample(self.targets, seed)
         head = fit_head(joined(self.embeddings, sample), self.targets, sample)
         head = head.divided_by(fit_temperature(head.held_out, float(self.uncertainty[sample].mean())))
@@ -43,6 +45,8 @@ class PoolLabels:
             )
             logits[sample] = head.held_out
         probabilities = logits.softmax(1)
+        if self.targets.foreign is not None:
+            probabilities[self.targets.foreign] = 0
         probabilities[self.trusted.positions] = torch.eye(self.trusted.classes)[self.trusted.values]
         return probabilities
 
@@ -68,6 +72,11 @@ def label_pool(
     labels[trusted.positions] = trusted.values
     targets = HeadTargets(inferred.logits, torch.from_numpy(labels), error)
     assessment = _assess(inferred, error, np.searchsorted(dataset.pool, rows), catalog.classes)
+    if recipe.rejects and recipe.warm_started:  # so `rows` is the whole pool
+        foreign = foreign_among(pool.embeddings[0], inferred.given.positions, dataset.unknown)
+        targets.foreign, assessment.foreign = torch.from_numpy(foreign), foreign.tolist()
+        missed = Hierarchy(pool.index).missed(np.isin(np.arange(len(rows)), inferred.given.positions))
+        assessment.missed = [group.tolist() for group in missed]
     return PoolLabels(rows, pool.embeddings, trusted, targets, error_probabilities(inferred), assessment)
 
 

@@ -41,6 +41,8 @@ def first_checkpoint(
     labels = _infer(recipe, dataset, classifier, hardware)
     probabilities = labels.probabilities(recipe.seed) if labels and recipe.warm_started and not recipe.frozen else None
     plan, head = _plan(recipe, dataset, labels, probabilities, hardware), None
+    if labels:
+        plan.foreign = labels.targets.foreign
     if recipe.frozen and labels:
         sample = head_sample(labels.targets, recipe.seed)
         embeddings = Embeddings(classifier, dataset.images, labels.rows[sample], hardware)
@@ -48,7 +50,7 @@ def first_checkpoint(
     elif recipe.model.head == "fitted" and classifier.linear:
         rows, targets, penalty = plan.catalog_rows(dataset.pool), plan.labels, PENALTY
         if probabilities is not None:
-            seen = np.setdiff1d(np.arange(len(dataset.pool)), plan.refit.withheld if plan.refit else [])
+            seen = np.setdiff1d(np.arange(len(dataset.pool)), plan.unseen())
             rows, targets, penalty = dataset.pool[seen], probabilities[seen], IMITATION_PENALTY
         chosen, images = _head_images(recipe, classifier, len(rows)), dataset.at_size(recipe.train.image_size).images
         features = Embeddings(classifier, images, rows[chosen], hardware).features()
@@ -91,7 +93,10 @@ def _plan(
     hardware: Hardware,
 ) -> Plan:
     if isinstance(recipe.method, DistillSettings):
-        return Plan(torch.arange(len(dataset.pool)), torch.from_numpy(teacher_labels(recipe.method, dataset, hardware)))
+        taught, foreign = map(torch.from_numpy, teacher_labels(recipe.method, dataset, hardware))
+        return Plan(
+            (~foreign).nonzero()[:, 0], taught[~foreign], foreign=foreign.nonzero()[:, 0] if foreign.any() else None
+        )
     uncertainty = torch.from_numpy(labels.uncertainty) if labels and recipe.warm_started else None
     if not labels or probabilities is None:
         positions = np.searchsorted(dataset.pool, dataset.labeled)

@@ -66,7 +66,7 @@ def provenance_of(requested: Recipe, inherited: list[SeenImages]) -> Provenance:
         }
         for one in inherited
     ]
-    return Provenance(auto_keys(requested), weights_checksums(requested), stored)
+    return Provenance(auto_keys(requested), weights_checksums(requested), stored, uses_unknown=True)
 
 
 def reopen(
@@ -79,7 +79,7 @@ def reopen(
     if has_other_weights(requested, stored):
         raise UserError(f"{folder} holds a run that began from other weights: their file has changed. {_ADVICE}")
     dataset = open_dataset(catalog, recipe, stored_inheritance(stored))
-    if dataset.fingerprint() != stored.fingerprint:
+    if dataset.fingerprint(stored.uses_unknown) != stored.fingerprint:
         raise UserError(f"{folder} holds a run on other data: {_data_change(stored, dataset)}")
     return recipe, dataset
 
@@ -100,7 +100,7 @@ def _data_change(stored: Checkpoint, dataset: Dataset) -> str:
     added, removed = len(np.setdiff1d(now, then)), len(np.setdiff1d(then, now))
     change = f"{added:,} training images are new and {removed:,} are gone"
     if not (added or removed):
-        change = "labels, file names or held-out images differ"
+        change = "labels, file names, held-out images or those marked unknown differ"
     if stored.provenance:
         return f"{change}. {_ADVICE}"
     return (

@@ -1,7 +1,6 @@
 """Start a run, or resume it, and take it to its end."""
 
 import json
-import os
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +9,7 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from maskmatch_cli.console import notice, stderr
+from maskmatch_cli.console import notice
 from maskmatch_cli.data.catalog import build_catalog
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.devices import ranks
@@ -49,11 +48,7 @@ def train_recipe(requested: Recipe, name: str, out: str | Path | None) -> Run:
     if requested.frozen and {requested.train.steps, requested.warm_start.steps} - {AUTO, 0} and ranks.leads():
         notice("Effort quick takes no gradient steps, so the recipe's train.steps and warm_start.steps are ignored.")
     with explained_exhaustion():
-        hardware = Hardware.choose(requested.train.device, requested.train.precision)
-        if ranks.launched():
-            own = f"cuda:{os.environ['LOCAL_RANK']}" if hardware.device.type == "cuda" else "cpu"
-            hardware = Hardware.choose(own, requested.train.precision)
-            ranks.join(hardware.device)
+        hardware = Hardware.of_rank(requested.train.device, requested.train.precision)
         if not ranks.leads():
             _follow(requested, hardware)
         run = ranks.from_leader(_lead(requested, name, out, hardware) if ranks.leads() else None)
@@ -101,12 +96,12 @@ def _lead(requested: Recipe, name: str, out: str | Path | None, hardware: Hardwa
 def _default_folder(name: str, requested: Recipe, dataset: Dataset, provenance: Provenance) -> Path:
     """Named by all that decides the result. A run that a release up to 0.4.0 began is found under its name of then."""
 
-    def named(recipe: Recipe, *more: int) -> Path:
-        key = [identity(recipe), dataset.fingerprint(), *filter(None, provenance.weights), *more]
+    def named(recipe: Recipe, *more: int, with_unknown: bool = True) -> Path:
+        key = [identity(recipe), dataset.fingerprint(with_unknown), *filter(None, provenance.weights), *more]
         return RUNS / f"{name}-{xxh3_64_hexdigest(json.dumps(key, sort_keys=True).encode())[:8]}"
 
     if requested.train.refit == AUTO:
-        earlier = RunFolder(named(without_refit(requested)))
+        earlier = RunFolder(named(without_refit(requested), with_unknown=False))
         if earlier.recipe.exists() and earlier.read_recipe().train.refit is None:
             return earlier.path
     chosen = dataset.catalog.images.chosen[dataset.labeled].tolist()
@@ -115,11 +110,10 @@ def _default_folder(name: str, requested: Recipe, dataset: Dataset, provenance: 
 
 def _follow(requested: Recipe, hardware: Hardware) -> None:
     """The other ranks get the state from the first, so they need neither the run folder nor pretrained weights."""
-    stderr.quiet = True
     if checkpoint := ranks.from_leader():
         checkpoint.recipe = checkpoint.recipe.model_copy(update={"data": requested.data})
         catalog = build_catalog(requested.data, requested.seed, requested.named_classes)
         dataset = open_dataset(catalog, checkpoint.recipe, stored_inheritance(checkpoint))
-        if dataset.fingerprint() != checkpoint.fingerprint:
+        if dataset.fingerprint(checkpoint.uses_unknown) != checkpoint.fingerprint:
             raise UserError(f"Rank {ranks.rank()} has other data than rank 0. Give every machine the same files.")
         finish_run(RunFolder(Path()), checkpoint, dataset, hardware, time.monotonic())

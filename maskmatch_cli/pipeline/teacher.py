@@ -10,13 +10,15 @@ from maskmatch_cli.data.store import open_store
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.inference.model import Model
+from maskmatch_cli.inference.rejection import unknown_scores
 from maskmatch_cli.pool.embeddings import Embeddings
+from maskmatch_cli.pool.reduction import chunks
 from maskmatch_cli.recipe.methods import DistillSettings
 from maskmatch_cli.runs.checkpoint import open_checkpoint
 
 
-def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardware) -> np.ndarray:
-    """[pool, C]. A labelled image keeps its label."""
+def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardware) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities [pool, C], and a mask of the images that it rejects. A labelled image keeps its label."""
     teacher, catalog = Model(open_checkpoint(Path(settings.teacher)), hardware), dataset.catalog
     if settings.teacher_hash != teacher.checkpoint.weights_hash():
         raise UserError(f"method.teacher: {settings.teacher} has other weights now. Set method.teacher_hash=auto.")
@@ -24,8 +26,12 @@ def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardwa
     if teacher.classes != catalog.classes or p.file_bands != dataset.images.preprocessing.file_bands:
         raise UserError(f"method.teacher: {settings.teacher} has other classes or bands. Name the data it learnt from.")
     images = Images(open_store(catalog.source, catalog.items, p.decoding), p)
-    logits = Embeddings(teacher.classifier, images, dataset.pool, hardware).logits(teacher.classifier)
-    probabilities = logits.softmax(1).numpy()
-    given = dataset.labels[dataset.pool]
+    embeddings = Embeddings(teacher.classifier, images, dataset.pool, hardware)
+    probabilities, given = embeddings.logits(teacher.classifier).softmax(1).numpy(), dataset.labels[dataset.pool]
     probabilities[given >= 0] = np.eye(len(catalog.classes))[given[given >= 0]]
-    return probabilities
+    rejected = np.zeros(len(given), bool)
+    if rejection := teacher.checkpoint.rejection:
+        for part in chunks(len(given)):
+            scores = unknown_scores(embeddings.features(part), rejection.known, rejection.unknown)
+            rejected[part] = scores > rejection.threshold
+    return probabilities, rejected & (given < 0)

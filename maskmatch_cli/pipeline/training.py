@@ -18,7 +18,9 @@ from maskmatch_cli.inference.model import classifier_of
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.pipeline.diagnostics import diagnostics, method_pictures
 from maskmatch_cli.pipeline.evaluation import Evaluation, evaluate_embedded, evaluate_in_training
+from maskmatch_cli.pipeline.heads import head_sample
 from maskmatch_cli.pipeline.refit import refit
+from maskmatch_cli.pipeline.rejection import learn_rejection
 from maskmatch_cli.pipeline.stages import build_stages
 from maskmatch_cli.runs.checkpoint import Checkpoint, Plan
 from maskmatch_cli.runs.folder import RunFolder
@@ -35,12 +37,15 @@ def finish_run(folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, hard
         apply_temperature(classifier, checkpoint.temperature)
     if not ranks.leads():
         return
-    if checkpoint.plan and checkpoint.plan.refit and checkpoint.assessment:
-        classifier, checkpoint.head, comparison = refit(
-            checkpoint, checkpoint.plan.refit, classifier, dataset, hardware
-        )
+    recipe, plan, sample = checkpoint.recipe, checkpoint.plan, None
+    assert plan is not None
+    if plan.refit and checkpoint.assessment:
+        classifier, checkpoint.head, comparison = refit(checkpoint, plan.refit, classifier, dataset, hardware)
         checkpoint.assessment.fine_tuning, checkpoint.temperature = comparison, 1.0
-    if checkpoint.recipe.frozen or checkpoint.recipe.refits:
+        sample = head_sample(plan.refit.targets, recipe.seed)
+    if recipe.rejects and checkpoint.uses_unknown:
+        checkpoint.rejection = learn_rejection(classifier, dataset, sample, plan.foreign, hardware)
+    if recipe.frozen or recipe.refits or checkpoint.rejection:
         _score_finished(folder, checkpoint, classifier, dataset, hardware, clock_zero)
     checkpoint.plan, checkpoint.model = None, classifier.weights()
     checkpoint.save(folder.checkpoint)
@@ -58,7 +63,7 @@ def _run_stages(
     assert plan is not None
     torch.manual_seed(recipe.seed)  # so that a method's own layers start the same in a new and in a resumed run
     dataset = dataset.at_size(recipe.train.image_size)
-    seen = replace(dataset, pool=np.delete(dataset.pool, plan.refit.withheld.numpy())) if plan.refit else dataset
+    seen = replace(dataset, pool=np.delete(dataset.pool, plan.unseen()))
     stages = build_stages(recipe, seen, classifier, plan.catalog_rows(dataset.pool), plan.labels.numpy())
     dataset.images.keep_on(hardware.device, dataset.pool, hardware.memory_for_images())
     acceleration = Acceleration.choose(hardware.device, stages[-1].steps)
@@ -71,7 +76,7 @@ def _run_stages(
             checkpoint.temperature = _temperature(evaluation, plan, dataset)
         if ranks.leads():
             pictures = method_pictures(learner.method, evaluation, dataset)
-            folder.write_diagnostics(diagnostics(evaluation, checkpoint, dataset) | pictures)
+            folder.write_diagnostics(diagnostics(evaluation, checkpoint, dataset, checkpoint.temperature) | pictures)
         return evaluation.errors(dataset)
 
     job = Job(folder, checkpoint, hardware, acceleration, evaluate, clock_zero)
@@ -97,10 +102,10 @@ def _score_finished(
     hardware: Hardware,
     clock_zero: float,
 ) -> None:
-    """For a model whose head was just fitted and calibrated. Its errors go into the log's last line."""
-    evaluation = evaluate_embedded(classifier, dataset, hardware)
+    """For a model that is calibrated. Its errors and rejections go into the log's last line."""
+    evaluation = evaluate_embedded(classifier, checkpoint.rejection, dataset, hardware)
     pictures = {name: array for name, array in folder.read_diagnostics().items() if name.startswith("picture_")}
-    folder.write_diagnostics(diagnostics(evaluation, checkpoint, dataset) | pictures)
+    folder.write_diagnostics(diagnostics(evaluation, checkpoint, dataset, 1.0) | pictures)
     checkpoint.stage, checkpoint.seconds = "train", time.monotonic() - clock_zero
     checkpoint.metrics_lines = max(checkpoint.metrics_lines, 1)
     record = {"stage": checkpoint.stage, "step": checkpoint.step, **evaluation.errors(dataset)}

@@ -1,6 +1,7 @@
 """Frozen descriptors of images, cached by each image's pixels so that every run and `pick` share them."""
 
 import io
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ class Embeddings:
 
     def __init__(self, classifier: Classifier, images: Images, rows: np.ndarray, hardware: Hardware) -> None:
         folder = cache_folder("embeddings", _encoder_key(classifier, images, hardware))
+        self.of = partial(Embeddings, classifier, images, hardware=hardware)  # other rows, by the same encoder
         digests = images.digests(rows)
         self.key = cache_key(folder.name, xxh3_64_hexdigest(digests.tobytes()))  # of these images under this encoder
         self._wanted, first, self._inverse = np.unique(digests, return_index=True, return_inverse=True)
@@ -44,15 +46,16 @@ class Embeddings:
     def __len__(self) -> int:
         return len(self._inverse)
 
-    def read(self, positions: np.ndarray) -> Tensor:
-        """float16 [n, K, D], for positions in `rows`."""
+    def read(self, positions: np.ndarray, which: int | slice = slice(None)) -> Tensor:
+        """float16 [n, K, D], for positions in `rows`. `which` chooses among the K descriptors."""
         shards, rows = self._places[self._inverse[positions]].T
-        parts = [np.load(self._shards[s], mmap_mode="r")["values"][rows[shards == s]] for s in np.unique(shards)]
+        parts = [np.load(self._shards[s], mmap_mode="r")["values"][rows[shards == s], which] for s in np.unique(shards)]
         return torch.from_numpy(np.concatenate(parts)[np.argsort(np.argsort(shards, kind="stable"))])
 
-    def features(self) -> Tensor:
-        """The final features of all of `rows`: [n, D]."""
-        return torch.cat([self.read(positions)[:, -1].float() for positions in chunks(len(self))])
+    def features(self, positions: np.ndarray | None = None) -> Tensor:
+        """The final features of `positions`, or of all of `rows`: [n, D]."""
+        parts = chunks(len(self)) if positions is None else (positions[part] for part in chunks(len(positions)))
+        return torch.cat([self.read(part, -1).float() for part in parts])
 
     def logits(self, classifier: Classifier) -> Tensor:
         """What `classifier`, whose encoder made these descriptors, gives for all of `rows`: [n, C]."""
@@ -92,7 +95,8 @@ class Embeddings:
 def _encoder_key(classifier: Classifier, images: Images, hardware: Hardware) -> str:
     """A hash of all that decides a descriptor, the weights included and the head left out."""
     architecture = classifier.backbone.pretrained_cfg.get("architecture")
-    state = xxh3_64(cache_key(_VERSION, architecture, images.preprocessing.fields(), hardware.precision).encode())
+    arithmetic = (hardware.precision, "int8") if hardware.int8 else (hardware.precision,)
+    state = xxh3_64(cache_key(_VERSION, architecture, images.preprocessing.fields(), *arithmetic).encode())
     head = {tensor.data_ptr() for tensor in classifier.linear.parameters()} if classifier.linear else set()
     for tensor in classifier.backbone.state_dict().values():
         if tensor.data_ptr() not in head:

@@ -9,9 +9,12 @@ _LEAST_GIVEN_SHARE = 0.05
 
 
 def training_labels(probabilities: np.ndarray, given: Labels, keep: float, random: np.random.Generator) -> Labels:
-    """probabilities: [n, C]. Of each class, only the most confident `keep` share of the inferred labels is used."""
+    """Of each class, only the most confident `keep` share of the inferred labels is used.
+
+    probabilities: [n, C], with rows of 0 for the images of no class.
+    """
     labels, confidence = probabilities.argmax(1), probabilities.max(1)
-    unlabeled = np.setdiff1d(np.arange(len(labels)), given.positions)
+    unlabeled = np.setdiff1d(np.flatnonzero(confidence), given.positions)
     members = (unlabeled[labels[unlabeled] == label] for label in range(given.classes))
     surest = np.concatenate([m[np.argsort(-confidence[m], kind="stable")[: round(keep * len(m))]] for m in members])
     # An inferred label is used with the probability that it is right.

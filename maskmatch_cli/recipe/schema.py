@@ -187,6 +187,11 @@ class Recipe(Table):
         return self.train.refit is True and not self.frozen
 
     @property
+    def rejects(self) -> bool:
+        """Whether images may be of no class. Benchmarks have none, and the paper's random head keeps its protocol."""
+        return self.data.source not in BENCHMARKS and self.model.head == "fitted"
+
+    @property
     def frozen(self) -> bool:
         """Whether only a head is fitted, without gradient steps."""
         return self.train.effort == "quick"

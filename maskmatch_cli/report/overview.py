@@ -7,6 +7,8 @@ from maskmatch_cli.recipe.methods import MaskMatchSettings, MethodSettings
 from maskmatch_cli.report.history import History
 from maskmatch_cli.runs.folder import Record, RunFolder, best_test_error
 
+_FROM_SUMMARY = ("estimated_error", "advice", "suspect_labels", "fine_tuning", "foreign_images", "missed_classes")
+
 
 def overview(folder: RunFolder, with_utilization: bool) -> dict[str, Any]:
     records, recipe = folder.read_metrics(), folder.read_recipe()
@@ -17,7 +19,7 @@ def overview(folder: RunFolder, with_utilization: bool) -> dict[str, Any]:
         "run": str(folder.path),
         "method": recipe.method_name,
         "finished": summary is not None,
-        **{key: (summary or {}).get(key) for key in ("estimated_error", "advice", "suspect_labels", "fine_tuning")},
+        **{key: (summary or {}).get(key) for key in _FROM_SUMMARY},
         **{key: last[key] for key in ("stage", "step", "seconds")},
         **{key: next((r[key] for r in reversed(records) if key in r), None) for key in ("test_error", "val_error")},
         "best_test_error": best_test_error(records),

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from maskmatch_cli.console import duration
-from maskmatch_cli.inference.scores import confusion_counts
+from maskmatch_cli.inference.scores import score
 from maskmatch_cli.outputs import Output
 from maskmatch_cli.report import charts
 from maskmatch_cli.report.history import History, histories
@@ -50,9 +50,10 @@ def _run(folder: RunFolder, history: History) -> dict[str, Any]:
         panels["Utilization by class"] = partial(
             charts.class_utilization, predicted=predicted, accepted=accepted, classes=classes
         )
-    confusions = []
+    confusions, scores = [], None
     if held_out := scored(arrays):
-        counts = confusion_counts(*held_out, len(named))
+        scores = score(*held_out, named, arrays.get("test_rejected", arrays.get("val_rejected")))
+        counts = np.array(scores["confusion"])
         panels["Confusion"] = partial(charts.confusion, counts=counts, classes=named)
         panels["Calibration"] = partial(charts.reliability, probabilities=held_out[0], labels=held_out[1])
         wrong = counts * (1 - np.eye(len(named), dtype=int))
@@ -70,12 +71,13 @@ def _run(folder: RunFolder, history: History) -> dict[str, Any]:
     return run | {
         "name": history.name,
         "about": f"{training} {recipe.model.name} at {recipe.model.image_size} px, {duration(run['seconds'])}",
-        "assessment": assessment_sentences(run, suspects_in="They are shown below."),
+        "assessment": assessment_sentences(run, pictures_in="They are shown below."),
         "sentences": result_sentences(run, arrays),
         "warnings": class_warnings(history, arrays, classes, recipe.train.unlabeled_batch) if classes else None,
         "charts": _drawn(panels),
         "classes": classes,
         "confusions": confusions,
+        "scores": scores,
         "thumbnails": _thumbnails(arrays, named),
         "pictures": {
             key[8:]: [_jpeg(tile) for tile in tiles] for key, tiles in arrays.items() if key.startswith("picture_")

@@ -13,8 +13,9 @@ from maskmatch_cli.errors import UserError
 from maskmatch_cli.outputs import Output
 
 _COLUMNS = ["path", "label", "confidence"]
+_STATUS = "status"
 _CONFIDENCE = re.compile(r"([01]\.\d{4})?")
-_JSON_LINE = re.compile(r'\{"path": .*, "error": (null|".*")\},?\n')
+_JSON_LINE = re.compile(r'\{"path": .*, "error": (null|".*")(, "status": "\w+")?\},?\n')
 
 
 def predictions_output(path: Path, labels: Iterable[str | None]) -> Output:
@@ -30,11 +31,13 @@ def _holds_only_predictions(path: Path) -> bool:
         if first == "[\n":
             return all(line == "]\n" or _JSON_LINE.fullmatch(line) for line in file)
         header = first.removesuffix("\n").split(",")
-        if header != _header(len(header) // 2):
+        scores = [column for column in header if column != _STATUS]  # releases up to 0.4.0 wrote no status
+        if scores != _header(len(scores) // 2) or header[len(scores) :] not in ([], [_STATUS]):
             return False
         try:
             return all(
-                len(row) == len(header) and all(map(_CONFIDENCE.fullmatch, row[2::2])) for row in csv.reader(file)
+                len(row) == len(header) and all(map(_CONFIDENCE.fullmatch, row[2 : len(scores) : 2]))
+                for row in csv.reader(file)
             )
         except csv.Error:
             return False
@@ -45,18 +48,21 @@ def _header(top_k: int) -> list[str]:
 
 
 def write_csv(predictions: Iterable[Any], top_k: int, file: TextIO) -> None:
-    """An unreadable file gets a row with a blank label and confidence."""
+    """An unknown image has a blank label, and an unreadable one a blank confidence too."""
     writer = csv.writer(file, lineterminator="\n")
     shown = printable if file.isatty() else str
-    writer.writerow(_header(top_k))
+    writer.writerow([*_header(top_k), _STATUS])
     for prediction in predictions:
         cells = [cell for label, share in prediction.top for cell in (label_cell(label), f"{share:.4f}")]
-        writer.writerow(map(shown, [path_cell(prediction.path), *(cells or [""] * 2 * top_k)]))
+        if prediction.label is None:
+            cells = ["", *cells[1:]] if cells else [""] * 2 * top_k
+        writer.writerow(map(shown, [path_cell(prediction.path), *cells, prediction.status]))
 
 
 def write_json(predictions: Iterable[Any], file: TextIO) -> None:
     file.write("[")
     for index, prediction in enumerate(predictions):
         top = [{"label": label, "confidence": share} for label, share in prediction.top]
-        file.write(("," if index else "") + "\n" + json.dumps(vars(prediction) | {"top": top}))
+        entry = {key: value for key, value in vars(prediction).items() if key != "probabilities"} | {"top": top}
+        file.write(("," if index else "") + "\n" + json.dumps(entry))
     file.write("\n]\n")

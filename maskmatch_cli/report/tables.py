@@ -33,14 +33,23 @@ def score_tables(scores: dict[str, Any]) -> list[Table]:
         count, guess = max((count, guess) for guess, count in enumerate(confusion[actual]) if guess != actual)
         return f"{names[guess]} ({count})" if count else "-"
 
+    figures = ("precision", "recall", *(["rejected"] if scores["rejected"] else ()))
     rows = [
-        (e["class"], e["count"], percent(e["error"]), commonest_mistake(c)) for c, e in enumerate(scores["per_class"])
+        (e["class"], e["count"], *(percent(e[key]) for key in figures), commonest_mistake(c))
+        for c, e in enumerate(scores["per_class"])
     ]
-    tables = [table(("Class", "Images", "Error", "Most often taken for"), rows)]
+    tables = [table(("Class", "Images", *map(str.capitalize, figures), "Most often taken for"), rows)]
     if len(names) <= _LARGEST_CONFUSION:
         numbered = [(f"{c + 1} {name}", *confusion[c]) for c, name in enumerate(names)]
         tables.append(table(("Actual \\ predicted", *(str(c + 1) for c in range(len(names)))), numbered))
-    return tables
+    answered = [(f"{e['min_confidence']:g}", percent(e["answered"]), percent(e["error"])) for e in scores["coverage"]]
+    return [*tables, table(("--min-confidence", "Answered", "Error among those"), answered)]
+
+
+def pair_table(first: dict[str, Any], second: dict[str, Any]) -> Table:
+    keys = ("error", "balanced_error", "rejected", "calibration_error")
+    rows = [(key.replace("_", " ").capitalize(), percent(first[key]), percent(second[key])) for key in keys]
+    return table(("", "A", "B"), rows)
 
 
 def count_table(class_counts: dict[str, dict[str, int]]) -> Table:

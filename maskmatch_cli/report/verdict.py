@@ -29,13 +29,15 @@ def result_sentences(run: dict[str, Any], arrays: dict[str, np.ndarray]) -> list
             f"The model gets {wrong:,} of {len(labels):,} {split} images wrong: {wrong / len(labels):.2%} error.",
             f"Calibration error is {calibration(*held_out)[0]:.1f} points: it is right {often} often than it claims.",
         ]
+        if (rejected := arrays.get(f"{split}_rejected")) is not None:
+            sentences.append(f"It rejects {rejected.sum():,} of them as being of no class.")
     elif run["finished"]:
         sentences.append("There is no test set, so no error was measured.")
     return sentences
 
 
 def assessment_sentences(
-    summary: dict[str, Any], suspects_in: str = "`maskmatch report --html FILE` shows them."
+    summary: dict[str, Any], pictures_in: str = "`maskmatch report --html FILE` shows them."
 ) -> list[str]:
     """The estimated error, the labels that look wrong and what would help most, for a run that has them."""
     if not summary.get("advice"):
@@ -53,7 +55,16 @@ def assessment_sentences(
             "Try a lower optimizer.lr.",
         )
     if suspects := summary["suspect_labels"]:
-        sentences.append(f"Given labels that look wrong: {len(suspects):,}. {suspects_in}")
+        sentences.append(f"Given labels that look wrong: {len(suspects):,}. {pictures_in}")
+    if foreign := summary.get("foreign_images"):
+        sentences.append(
+            f"Unlabelled images that seem to be of no class, not learnt from: {len(foreign):,}. {pictures_in}"
+        )
+    if missed := summary.get("missed_classes"):
+        sentences.append(
+            f"No label is near {len(missed[0]):,} similar images, such as {missed[0][0]}. They may be a class that you "
+            f"missed. {pictures_in}"
+        )
     return [*sentences, f"What would help most: {summary['advice']}"]
 
 

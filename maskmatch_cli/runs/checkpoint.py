@@ -1,6 +1,6 @@
 """`ckpt.pt`: tensors and plain values only, so that opening one never runs code."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class HeadTargets:
     logits: Tensor  # [n, C]
     labels: Tensor  # [n]: the trusted given labels, and -1 elsewhere
     error: float  # expected on new images, as a share
+    foreign: Tensor | None = None  # positions of the images of no class, which no head learns from
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
@@ -61,6 +62,12 @@ class Plan:
     uncertainty: Tensor | None = None  # for each pool image, the probability that its inferred label is wrong
     in_catalog: bool = False  # format 1 counted `rows` through all listed images, and not through the pool
     refit: Refit | None = None
+    foreign: Tensor | None = None  # positions in the pool of the images of no class; None if nobody has looked
+
+    def unseen(self) -> np.ndarray:
+        """Positions in the pool that no step may see."""
+        parts = (self.foreign, self.refit.withheld if self.refit else None)
+        return np.concatenate([np.zeros(0, int), *(part.numpy() for part in parts if part is not None)])
 
     def catalog_rows(self, pool: np.ndarray) -> np.ndarray:
         return self.rows.numpy() if self.in_catalog else pool[self.rows.numpy()]
@@ -75,6 +82,20 @@ class Assessment:
     # The given labels that look wrong, likeliest first: its place in the pool, the likelier class, the probability.
     suspects: list[tuple[int, int, float]]
     fine_tuning: Comparison | None = None
+    # Both hold places in the pool: of the images of no class, and of each group that no label is near.
+    foreign: list[int] = field(default_factory=list)
+    missed: list[list[int]] = field(default_factory=list)  # each with its most typical images first
+
+
+@with_config(ConfigDict(arbitrary_types_allowed=True))
+@dataclass
+class Rejection:
+    """What the model knows: the final features of training images, as unit vectors in float16."""
+
+    known: Tensor  # [R, D]
+    unknown: Tensor  # [U, D]: of images that were marked unknown
+    threshold: float  # an image whose score is higher is of no class
+    training_share: float  # of the training pool, how much it rejects
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
@@ -94,6 +115,7 @@ class Provenance:
     auto_keys: list[str]  # those that the recipe left to `auto`
     weights: list[str | None]  # the checksum of the model's weights file and of each encoder's, if it is a local one
     inherited: list[dict[str, Any]]  # for each earlier model that this one learnt from, what that was trained on
+    uses_unknown: bool = False  # False for a run that a release up to 0.4.0 began, which knew no images of no class
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
@@ -113,6 +135,7 @@ class Checkpoint:
     provenance: Provenance | None = None  # None for a run that a release up to 0.3.0 began
     assessment: Assessment | None = None
     head: DescriptorHead | None = None
+    rejection: Rejection | None = None  # None for a model that always answers
     temperature: float = 1.0  # fitted at the last evaluation; divides the logits when the run ends
     learner: dict[str, Any] | None = None  # the state of the stage's method and optimizer
     evaluating: bool = False  # the evaluation at `step` has begun and is not logged yet
@@ -120,6 +143,10 @@ class Checkpoint:
     @property
     def finished(self) -> bool:
         return self.plan is None
+
+    @property
+    def uses_unknown(self) -> bool:
+        return bool(self.provenance and self.provenance.uses_unknown)
 
     def weights_hash(self) -> str:
         state = xxh3_64()
@@ -163,14 +190,14 @@ def load_checkpoint(path: Path) -> Checkpoint:
         )
     if version == 1:
         content = _from_format_1(content)
-    # Format 3 only added recipe keys and fields whose defaults are what format 2 meant.
-    if version not in (1, 2, FORMAT_VERSION) or any(field.name not in content for field in fields(Checkpoint)):
+    if version in (1, 2):  # format 3's other additions are recipe keys and inner fields, whose defaults serve
+        content["rejection"] = None
+    names = [one.name for one in fields(Checkpoint)]
+    if version not in (1, 2, FORMAT_VERSION) or any(name not in content for name in names):
         raise UserError(f"{path} is a torch file but not a maskmatch checkpoint. {advice}")
     content["recipe"] = stored_recipe(content["recipe"], f"The recipe in {path}")
     try:
-        return TypeAdapter(Checkpoint).validate_python(
-            {field.name: content[field.name] for field in fields(Checkpoint)}
-        )
+        return TypeAdapter(Checkpoint).validate_python({name: content[name] for name in names})
     except ValidationError as error:
         raise UserError(f"{path} is damaged in its {error.errors()[0]['loc'][0]}. Restore it from a copy.") from None
 

@@ -139,9 +139,9 @@ def _inferred(embedded: Pool, catalog: Catalog, file: LabelsFile, pool: np.ndarr
 def _predicted(model: Model, catalog: Catalog, pool: np.ndarray) -> Tensor:
     probabilities = torch.empty(len(pool), len(model.classes))
     with progress("Classifying", len(pool)) as advance:
-        for place, (item, shares) in enumerate(model.outputs(catalog.items[row] for row in pool)):
-            if isinstance(shares, Unreadable):
-                raise UserError(f"{item.name} {shares}. Name a --run that was trained on such images.")
-            probabilities[place] = torch.from_numpy(shares)
+        for place, (item, answer) in enumerate(model.outputs(catalog.items[row] for row in pool)):
+            if isinstance(answer, Unreadable):
+                raise UserError(f"{item.name} {answer}. Name a --run that was trained on such images.")
+            probabilities[place] = torch.from_numpy(answer.probabilities)
             advance(place + 1)
     return probabilities

@@ -164,6 +164,9 @@ export const browse = {
     $("class-filter").value = name;
     return load();
   },
+  showMissed() {
+    [$("show").value, $("order").value, $("class-filter").value, $("search").value] = ["missed", "surest", "", ""];
+  },
   showLike(image) {
     like = image;
     [$("order").value, $("class-filter").value, $("search").value] = ["like", "", ""];

@@ -117,5 +117,6 @@ document.addEventListener("mousedown", (event) => {
   document.querySelector("main").focus();
 });
 
+$("missed").onclick = () => inTurn(() => (browse.showMissed(), show("browse")));
 addEventListener("hashchange", () => current && inTurn(() => show(location.hash.slice(1))));
 watch(draw);

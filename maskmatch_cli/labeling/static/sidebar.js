@@ -9,6 +9,8 @@ export function drawSidebar(onChoose, onEdit) {
   drawError();
   drawTrend();
   setText($("totals"), `${number(state.counts.labeled)} of ${number(state.counts.all)}`);
+  $("missed").hidden = !state.counts.missed;
+  setText($("missed"), `Missed a class? See ${counted(state.counts.missed, "image")}`);
   const rows = $("classes");
   redraw(rows, state.classes.map(({ name }) => name), () => state.classes.map(({ name }, at) => {
     const key = element("kbd", {}, CLASS_KEYS[at] ?? "");
