@@ -18,7 +18,8 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SECONDS_BETWEEN_LINES = float(os.environ.get("MASKMATCH_PROGRESS_SECONDS") or 10)
+_INTERVAL = os.environ.get("MASKMATCH_PROGRESS_SECONDS", "")
+_SECONDS_BETWEEN_LINES = float(_INTERVAL) if re.fullmatch(r"[0-9]*\.?[0-9]+", _INTERVAL) else 10
 
 # Also told of all progress in this thread: the title, how much is done, the total, and the same in words.
 progress_listener: ContextVar[Callable[[str, int, int, str], None] | None] = ContextVar("listener", default=None)

@@ -46,3 +46,9 @@ def listing(lines: Iterable[str], limit: int | None = None) -> str:
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a RuntimeError, whose words differ by device."""
+    words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    return isinstance(error, MemoryError) or any(one in str(error) for one in words)

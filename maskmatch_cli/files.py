@@ -3,10 +3,13 @@
 import errno
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_WAITS = (0, 0.05, 0.2, 0.75, 2, 4)
 
 
 def is_full_disk(error: BaseException | None) -> bool:
@@ -24,6 +27,7 @@ def replacing(path: Path, keep_hard_links: bool = False) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     old = path.stat() if path.exists() else None
     partial = path.with_name(f".{path.name}.partial")
+    keep = False
     try:
         with partial.open("wb") as file:
             if old:
@@ -35,7 +39,18 @@ def replacing(path: Path, keep_hard_links: bool = False) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         if old and old.st_nlink > 1 and keep_hard_links:
             shutil.copyfile(partial, path)
-        else:
-            partial.replace(path)
+        elif keep := not _replace(partial, path):
+            cause = f"It cannot be replaced, and may be open in another program. Its new content is in {partial.name}"
+            raise PermissionError(errno.EACCES, cause, str(path))
     finally:
-        partial.unlink(missing_ok=True)
+        if not keep:
+            partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> bool:
+    """Windows refuses while the target is open, which a virus scanner or a backup keeps it for a moment."""
+    for seconds in _WAITS:
+        time.sleep(seconds)
+        with suppress(PermissionError):
+            return bool(source.replace(target))
+    return False

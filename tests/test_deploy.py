@@ -33,9 +33,10 @@ def hard(trained):
 
 def test_predict_gives_evals_error(cli, trained, hard):
     scores = cli("eval", trained.checkpoint, "--data", hard, "--json").json
-    wrong = [
-        row["label"] != Path(row["path"]).parent.name for row in rows(cli("predict", trained.checkpoint, hard).out)
-    ]
+    answers = rows(cli("predict", trained.checkpoint, hard, "--always-answer").out)
+    wrong = [row["label"] != Path(row["path"]).parent.name for row in answers]
+    statuses = [row["status"] for row in rows(cli("predict", trained.checkpoint, hard).out)]
+    assert 0 < scores["rejected"] == pytest.approx(100 * statuses.count("unknown") / 45)
     assert 0 < scores["error"] == pytest.approx(100 * sum(wrong) / 45)
     assert scores["error_interval"][0] < scores["error"] < scores["error_interval"][1]
     assert cli("eval", trained.checkpoint, "--json").json["error"] == trained.summary["test_error"]
@@ -57,7 +58,7 @@ def test_predict_takes_files_folders_and_zips(cli, trained):
     arguments = ("predict", trained.checkpoint, "new", "=b.png", "more.zip", "--top-k", "2")
     assert "Cannot read new/broken.jpg" in cli(*arguments, "--out", "out.csv").err
     table = rows(Path("out.csv").read_text())
-    assert list(table[0]) == ["path", "label", "confidence", "label_2", "confidence_2"]
+    assert list(table[0]) == ["path", "label", "confidence", "label_2", "confidence_2", "status"]
     assert [(row["path"], row["label"]) for row in table] == [
         ("new/a.png", "dog"),
         ("new/broken.jpg", ""),
@@ -118,16 +119,18 @@ def test_exports_give_the_same_labels_by_the_docs_alone(cli, trained, hard, kind
     snippets = re.findall(r"```python\n(.*?)```", (DOCS / "deploy.md").read_text(), re.DOTALL)
     loader = next(code for code in snippets if "def preprocess" in code)
     program = next(code for code in snippets if f"import {kind}" in code)
-    predictions = maskmatch_cli.predict(trained.checkpoint, hard)
+    predictions = maskmatch_cli.predict(
+        trained.checkpoint, [hard, trained.photos / "cat"], always_answer=kind == "timm"
+    )
     script = f"import sys\nsys.modules['maskmatch_cli'] = None\n{loader}\n{program}"
     command = [sys.executable, "-c", script, *(prediction.path for prediction in predictions)]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert lines == [f"{prediction.path} {prediction.label}" for prediction in predictions]
+    assert lines == [f"{prediction.path} {prediction.label or 'unknown'}" for prediction in predictions]
     assert b"site-packages" not in b"".join(file.read_bytes() for file in Path().rglob("model*") if file.is_file())
 
 
 def test_a_model_that_onnx_cannot_hold_is_sent_to_timm(cli, trained, monkeypatch):
-    monkeypatch.setattr(Classifier, "forward", lambda _, x: x if x.sum() > 0 else -x)
+    monkeypatch.setattr(Classifier, "outputs", lambda _, x: (x, x) if x.sum() > 0 else (-x, x))
     assert "--format timm" in cli("export", trained.checkpoint, "--out", "m.onnx", code=1).err
     monkeypatch.setattr("maskmatch_cli.inference.export._ONNX_BYTES", 1000)
     assert "2 GB" in cli("export", trained.checkpoint, "--out", "m.onnx", code=2).err

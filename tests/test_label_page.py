@@ -385,3 +385,15 @@ def test_only_this_machine_with_the_token_gets_only_the_listed_images():
         ):
             assert http.get(page + path).status_code == 404
         assert http.get(once).url == page and http.get(once).status_code == 403
+
+
+def test_a_missed_class_is_offered_and_can_be_named(start):
+    rows = (f"{name}-{index}.png,{name}" for name in ("cat", "dog") for index in range(6))
+    write(loose_folder("p", 20) / "labels.csv", "path,label", *rows)
+    page = start()
+    page.get_by_text("Missed a class? See 20 images").click()
+    expect(page.locator("#browse-count")).to_have_text("20 images")
+    page.keyboard.press("a")
+    find_class(page, "fox")
+    expect(page.locator("#totals")).to_have_text("32 of 60")
+    assert all(label == path[:3] for path, label in labels().items())

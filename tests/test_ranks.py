@@ -70,3 +70,15 @@ def test_a_signal_to_one_rank_stops_both_and_a_crash_ends_the_job():
     assert result.stderr.count("Stopped and saved at step 3 of train") == 2, result.stderr
     assert_same_run("vit-whole", "vit-parts"), assert_same_run("cnn-whole", "cnn-parts")
     assert result.returncode != 0 and not Path("crashed/summary.json").exists()
+
+
+def test_two_ranks_each_decode_and_embed_half_and_predict_as_one(cli):
+    root, settings = photo_folder(Path("p"), unlabeled=200), sets({"train.effort": "quick", "train.precision": "fp32"})
+    result = torchrun(Path(__file__).with_name("rank_shares.py"), "train", root, "--out", "two", *settings)
+    assert result.returncode == 0, result.stderr
+    first, second = (json.loads(Path(f"share{rank}.json").read_text()) for rank in (0, 1))
+    assert 0.4 < second["decoded"] / 606 < 0.6 and 0.4 < second["embedded"] / 606 < 0.6
+    assert first["embedded"] + second["embedded"] == 606
+    result = torchrun(Path(__file__).with_name("rank_shares.py"), "predict", "two", root, "--exact")
+    assert result.stdout == cli("predict", "two", root, "--exact").out and result.stderr.count("Classified") == 1
+    assert 0.4 < json.loads(Path("share1.json").read_text())["decoded"] / 606 < 0.6

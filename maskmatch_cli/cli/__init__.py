@@ -24,7 +24,7 @@ from maskmatch_cli.cli import (
     train,
 )
 from maskmatch_cli.console import notice, stderr
-from maskmatch_cli.errors import Failure, Stopped, UserError
+from maskmatch_cli.errors import Failure, Stopped, UserError, is_out_of_memory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("label")(label.label)
@@ -60,7 +60,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that its encoding lacks must not end the command
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # Redirected, it would have the ANSI code page on Windows.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(prog_name="maskmatch")
     except Stopped as stop:
@@ -70,6 +71,11 @@ def main() -> None:
         stderr.quiet = False  # a rank that keeps silent otherwise still says why it failed
         notice(f"Error: {failure}", style="red")
         sys.exit(failure.exit_code)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        notice("Error: Out of memory. Close other programs, use the CPU, or choose a smaller model.", style="red")
+        sys.exit(Failure.exit_code)
     except OSError as error:  # a path that may not be read or written, or a full disk
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         notice(f"Error: {cause}. Check the path, its permissions and the free space.", style="red")

@@ -24,6 +24,17 @@ class Item(NamedTuple):
         return self.reader(self.key)
 
 
+def held_item(name: str, content: bytes | np.ndarray | Unreadable) -> Item:
+    """One whose content is in memory."""
+    return Item(name, "", _held, content)
+
+
+def _held(content: bytes | np.ndarray | Unreadable) -> bytes | np.ndarray:
+    if isinstance(content, Unreadable):
+        raise content
+    return content
+
+
 class Items:
     """A list of images that holds only their names, and makes each `Item` when it is asked for."""
 

@@ -14,13 +14,15 @@ from threadpoolctl import ThreadpoolController
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from maskmatch_cli.data.decode import decode
-from maskmatch_cli.data.items import Item, Unreadable
+from maskmatch_cli.data.items import Item, Unreadable, held_item
 from maskmatch_cli.data.resize import channels_first, resize, shrink
+from maskmatch_cli.devices import ranks
 from maskmatch_cli.errors import first_line
 
 HASH_SIDE = 8
 
 _ITEMS_A_TASK = 16
+_ITEMS_A_RANK, _BYTES_A_RANK = 256, 2**27  # in one turn
 _SIDE_FOR_HASH = 64
 
 T = TypeVar("T")
@@ -67,6 +69,31 @@ def read_item(
     except Exception as error:  # every decoder has its own ways to fail on a damaged file
         return Unreadable(first_line(error))
     return Decoded(pixels, content, digest_of(pixels), _perceptual_hash(whole))
+
+
+def read_on_all_ranks(items: Iterable[Item], decoding: Decoding) -> Iterator[Decoded | Unreadable]:
+    """The leader reads the files, and every rank decodes some."""
+
+    def tasks() -> Iterator[list[Item]]:
+        task, size = [], 0
+        for item in items:
+            try:
+                content = item.read()
+            except Exception as error:  # as in `read_item`
+                task.append(held_item(item.name, Unreadable(first_line(error))))
+                continue
+            task.append(held_item(item.name, content))
+            size += len(content) if isinstance(content, bytes) else content.nbytes
+            if len(task) >= _ITEMS_A_RANK or size >= _BYTES_A_RANK:
+                yield task
+                task, size = [], 0
+        yield task
+
+    return (result for part in ranks.shared(_reader, (decoding,), tasks()) for result in part)
+
+
+def _reader(decoding: Decoding) -> Callable[[list[Item]], list[Decoded | Unreadable]]:
+    return lambda items: list(in_parallel(lambda item: read_item(item, decoding), items))
 
 
 def digest_of(pixels: np.ndarray) -> int:

@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +19,16 @@ from xxhash import xxh3_64_intdigest
 from maskmatch_cli.cache import SOURCE_NOTE, cache_folder, cache_key
 from maskmatch_cli.console import counted, notice, progress
 from maskmatch_cli.data.items import Items, Unreadable
-from maskmatch_cli.data.reading import HASH_SIDE, Decoded, Decoding, digest_of, in_parallel, read_item
+from maskmatch_cli.data.reading import (
+    HASH_SIDE,
+    Decoded,
+    Decoding,
+    digest_of,
+    in_parallel,
+    read_item,
+    read_on_all_ranks,
+)
+from maskmatch_cli.devices import ranks
 from maskmatch_cli.errors import UserError
 
 _VERSION = 2  # part of every store's name; raise it when decoding or the records change
@@ -161,7 +171,11 @@ def _fill(
 
     unreadable, decoded = {}, 0
     with closing(_Writer(path, index)) as writer, progress("Decoding images", len(todo)) as advance:
-        results = in_parallel(lambda row: early[row] if row in early else fetch(row), todo.tolist())
+        results: Iterator[Decoded | Unreadable | np.void]
+        if ranks.can_share():
+            results = read_on_all_ranks((items[row] for row in todo.tolist()), decoding)
+        else:
+            results = in_parallel(lambda row: early[row] if row in early else fetch(row), todo.tolist())
         for done, (row, result) in enumerate(zip(todo.tolist(), results, strict=True), 1):
             if isinstance(result, Unreadable):
                 unreadable[row] = str(result)

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from maskmatch_cli.devices import ranks
-from maskmatch_cli.errors import RunFailed, first_line
+from maskmatch_cli.errors import RunFailed, first_line, is_out_of_memory
 from maskmatch_cli.files import is_full_disk
-
-_MEMORY_WORDS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 
 
 @contextmanager
@@ -21,7 +19,7 @@ def explained_exhaustion() -> Iterator[None]:
                 "The disk is full; the last checkpoint is whole. Free some space, and the same command resumes. "
                 "Or put the run folder (--out) or the cache (MASKMATCH_CACHE) on a larger disk."
             ) from None
-        if isinstance(error, MemoryError) or any(words in str(error) for words in _MEMORY_WORDS):
+        if is_out_of_memory(error):
             raise RunFailed(
                 "Out of memory; the last checkpoint is whole. Resume where there is more, or train into a new folder "
                 "with a lower train.labeled_batch, train.unlabeled_batch, warm_start.batch or model.image_size."

@@ -4,14 +4,16 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import psutil
 import torch
 
-from maskmatch_cli.console import counted, stderr
+from maskmatch_cli.console import counted, notice, stderr
 from maskmatch_cli.devices import ranks
 from maskmatch_cli.devices.allocator import keep_freed_memory
+from maskmatch_cli.devices.nvidia import unusable_gpu
 from maskmatch_cli.errors import UserError
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -28,7 +30,12 @@ class Hardware:
         found = ["cpu"]
         if torch.backends.mps.is_available():
             found.append("mps")
-        if torch.cuda.is_available():
+        obstacle = unusable_gpu() if device == "auto" or device.startswith("cuda") else None
+        if obstacle and device != "auto":
+            raise UserError(obstacle)
+        if obstacle:
+            notice(f"Running on the CPU. {obstacle}", style="yellow")
+        elif torch.cuda.is_available():
             found += [*(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cuda"]
         if device == "auto":
             device = "cuda" if "cuda" in found else "mps" if "mps" in found else "cpu"
@@ -51,7 +58,10 @@ class Hardware:
             own = f"cuda:{os.environ['LOCAL_RANK']}" if hardware.device.type == "cuda" else "cpu"
             hardware = cls.choose(own, precision)
             ranks.join(hardware.device)
-            stderr.quiet = not ranks.leads()
+            stderr.quiet |= not ranks.leads()
+            if os.environ.get("OMP_NUM_THREADS") == "1":  # torchrun's default, which leaves most cores idle
+                torch.set_num_threads(max(_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1))
+            hardware = replace(hardware, int8=all(ranks.from_all(hardware.int8)))
         return hardware
 
     def exact(self) -> "Hardware":
@@ -82,10 +92,15 @@ class Hardware:
         finally:
             torch.backends.cudnn.allow_tf32 = before
 
+    def card_memory(self) -> int | None:
+        """A CUDA card's total bytes. What is free would differ from run to run."""
+        return torch.cuda.mem_get_info(self.device)[1] if self.device.type == "cuda" else None
+
     def memory_for_images(self) -> int:
         """Bytes of the device that the image store may take; the rest is the model's."""
         if self.device.type == "cuda":
-            return torch.cuda.mem_get_info(self.device)[0] // 3
+            free, total = torch.cuda.mem_get_info(self.device)
+            return min(free // 3, total // 8)
         return torch.mps.recommended_max_memory() // 8 if self.device.type == "mps" else 0
 
     def __str__(self) -> str:
@@ -95,6 +110,11 @@ class Hardware:
         if ranks.count() > 1:
             name = f"{ranks.count()} x {name}"
         return f"{name}, {self.precision}"
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
 def _has_vnni() -> bool:

@@ -7,18 +7,23 @@ divided, so thresholds, mixing and memory banks see the global batch without kno
 import atexit
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, TypeVar
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+R = TypeVar("R")
 
-# The others wait while the first rank embeds a pool. A rank that dies is noticed at once, by its socket.
+# The others wait while the first rank infers labels. A rank that dies is noticed at once, by its socket.
 _TIMEOUT = timedelta(days=1)
+_others_wait = ContextVar("others_wait", default=False)
 
 
 def launched() -> bool:
@@ -53,10 +58,62 @@ def leads() -> bool:
 
 
 def from_leader(value: Any = None) -> Any:
+    """While the others wait here, they work for the leader's `shared`."""
+    while isinstance(received := _broadcast(value), _Work):
+        work = received.make(*received.arguments)
+        while _turn(work, None) is not None:
+            pass
+    return received
+
+
+def _broadcast(value: Any) -> Any:
     values = [value]
     if count() > 1:
-        dist.broadcast_object_list(values, 0)
+        dist.broadcast_object_list(values, 0, device=torch.device("cpu"))
     return values[0]
+
+
+class _Work(NamedTuple):
+    make: Callable[..., Callable[[Any], Any]]
+    arguments: tuple[Any, ...]
+
+
+@contextmanager
+def others_waiting() -> Iterator[None]:
+    """Inside, the leader promises that the other ranks are in `from_leader` whenever it calls `shared`."""
+    token = _others_wait.set(leads() and count() > 1)
+    try:
+        yield
+    finally:
+        _others_wait.reset(token)
+
+
+def can_share() -> bool:
+    return _others_wait.get()
+
+
+def shared(make: Callable[..., Callable[[T], R]], arguments: tuple[Any, ...], tasks: Iterable[T]) -> Iterator[R]:
+    """`map(make(*arguments), tasks)`, where the ranks take turns at the tasks. Use it only if `can_share`.
+
+    All of it travels between the ranks, so they need no common disk. Take every result.
+    """
+    _broadcast(_Work(make, arguments))
+    work, tasks = make(*arguments), iter(tasks)
+    while turn := list(islice(tasks, count())):
+        results = _turn(work, [[task] for task in turn] + [[]] * (count() - len(turn)))
+        yield from (result for part in results or () for result in part)
+    _turn(work, [None] * count())
+
+
+def _turn(work: Callable[[Any], Any], tasks: list[Any] | None) -> list[Any] | None:
+    """The leader gives each rank a list of tasks, and gets their results. None in place of a list ends the work."""
+    own: list[Any] = [None]
+    dist.scatter_object_list(own, tasks, 0)
+    if own[0] is None:
+        return None
+    results: list[Any] = [None] * count()
+    dist.gather_object([work(task) for task in own[0]], results if leads() else None, 0)
+    return results
 
 
 def from_all(value: T) -> list[T]:

@@ -37,7 +37,7 @@ class Learner:
         self._forward: nn.Module = DistributedDataParallel(method) if ranks.count() > 1 else method
         self.replay: Callable[[Batch], None] | None = None
         if acceleration.captured:
-            self.replay = CapturedStep(self.update, hardware.device, self._abandon_step)
+            self.replay = CapturedStep(self.update, hardware.device, self._changing_tensors, self._abandon_step)
 
     @property
     def result(self) -> Classifier:
@@ -65,6 +65,13 @@ class Learner:
                 torch._foreach_lerp_([*self.average.parameters()], [*live.parameters()], 1 - self.decay)
                 torch._foreach_copy_([*self.average.buffers()], [*live.buffers()])
             self.meters.add(statistics | {"loss": loss}, batch.get("hidden"))
+
+    def _changing_tensors(self) -> list[Tensor]:
+        modules = (self.method, *([self.average] if self.average else ()))
+        tensors = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
+        tensors += [tensor for state in self.optimizer.state.values() for tensor in state.values()]
+        scale = (self.scaler._scale, self.scaler._growth_tracker) if self.scaler.is_enabled() else ()
+        return [*tensors, *self.meters.sums.values(), *(tensor for tensor in scale if tensor is not None)]
 
     def _abandon_step(self) -> None:
         self.optimizer.zero_grad()

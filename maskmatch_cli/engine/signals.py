@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from maskmatch_cli.errors import Stopped
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1")  # Windows lacks the last
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP", "SIGBREAK")  # each system has some of them
 
 
 @contextmanager
@@ -32,6 +32,8 @@ def immediate_signals() -> Iterator[None]:
 @contextmanager
 def _handled_by(handler: Callable[[int], None]) -> Iterator[None]:
     numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # started under nohup
+        numbers.remove(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     previous = {number: signal.signal(number, lambda number, _: handler(number)) for number in numbers}

@@ -10,7 +10,7 @@ from PIL import Image
 
 from maskmatch_cli.console import notice
 from maskmatch_cli.data.decode import upright_pixels
-from maskmatch_cli.data.items import Item, Unreadable, describe_ignored
+from maskmatch_cli.data.items import Item, Unreadable, describe_ignored, held_item
 from maskmatch_cli.data.preprocessing import Preprocessing
 from maskmatch_cli.data.sources import read_source
 from maskmatch_cli.data.sources.tree import file_item, is_tree, walk_images
@@ -79,7 +79,7 @@ def _in_memory(image: object, number: int, preprocessing: Preprocessing) -> Item
         content = _pixels(image, preprocessing)
     else:
         raise UserError(f"Input {number} is a {type(image).__name__}. Pass a path, a PIL image, an array or bytes.")
-    return Item(f"<image {number}>", "", _read, content)
+    return held_item(f"<image {number}>", content)
 
 
 def _pixels(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
@@ -92,9 +92,3 @@ def _pixels(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     if array.dtype != np.uint8 and (preprocessing.scale is None or array.dtype.kind not in "uif"):
         raise UserError(f"An array holds {array.dtype}. Pass uint8 from 0 to 255, or what the training files held.")
     return array.copy()
-
-
-def _read(content: bytes | np.ndarray | Unreadable) -> bytes | np.ndarray:
-    if isinstance(content, Unreadable):
-        raise content
-    return content

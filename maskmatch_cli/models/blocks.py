@@ -51,6 +51,8 @@ def _attention(attention: Any, x: Tensor, first_only: bool) -> Tensor:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """Each is [B, H, N, D / H], and so is the result."""
+    if key.is_mps:  # its attention is wrong for one query and permuted keys (pytorch 181133)
+        query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
     if not key.is_cpu or value.dtype != torch.bfloat16 or key.shape[2] > _PLAIN_ATTENTION_TOKENS:
         return F.scaled_dot_product_attention(query, key, value, scale=scale)
     query = query if scale == 1 else query * scale

@@ -11,6 +11,7 @@ from maskmatch_cli.data.download import download
 from maskmatch_cli.data.preprocessing import Preprocessing
 from maskmatch_cli.errors import UserError, first_line, listing, suggestion
 from maskmatch_cli.models.classifier import Classifier
+from maskmatch_cli.models.memory import Footprint, footprint
 from maskmatch_cli.models.vit import ViTClassifier, is_plain_vit
 from maskmatch_cli.recipe.schema import EncoderSettings
 
@@ -31,6 +32,11 @@ def patch_size(settings: EncoderSettings) -> int:
     with torch.device("meta"):
         model = _create(settings, None, num_classes=0)
     return model.patch_embed.patch_size[0] if is_plain_vit(model) else 1
+
+
+def footprint_of(settings: EncoderSettings, image_size: int) -> Footprint:
+    with torch.device("meta"):
+        return footprint(_create(settings, image_size, num_classes=0), image_size)
 
 
 def empty_classifier(settings: EncoderSettings, preprocessing: Preprocessing, classes: int) -> Classifier:
@@ -61,7 +67,7 @@ def pretrained_classifier(settings: EncoderSettings, preprocessing: Preprocessin
         _load_weights(backbone, settings.weights)
     weights, as_published = backbone.state_dict(), preprocessing.rgb == [0, 1, 2] and preprocessing.channels == 3
     if not as_published:
-        first = f"{backbone.pretrained_cfg['first_conv']}.weight"
+        first = f"{'patch_embed.proj' if is_plain_vit(backbone) else backbone.pretrained_cfg.get('first_conv')}.weight"
         if first not in weights:
             raise UserError(f"model.name: {settings.name} takes RGB only. Choose a ViT, or three data.bands.")
         weights[first] = _for_bands(weights[first], preprocessing)
@@ -74,10 +80,16 @@ def pretrained_classifier(settings: EncoderSettings, preprocessing: Preprocessin
 
 
 def _create(settings: EncoderSettings, size: int | None, pretrained: bool = False, **arguments: Any) -> Any:
-    if published_config(settings.name).fixed_input_size:
+    config = published_config(settings.name)
+    if pretrained and not config.has_weights:
+        raise UserError(
+            f"model.name: timm has no pretrained weights for {settings.name}. Choose another model, name a file in "
+            "model.weights, or set model.pretrained = false."
+        )
+    if config.fixed_input_size:
         arguments["img_size"] = size
     try:
-        return timm.create_model(settings.name, pretrained, patch_size=settings.patch_size, **arguments)
+        model: Any = timm.create_model(settings.name, pretrained, patch_size=settings.patch_size, **arguments)
     except Exception as error:  # timm's models and the hub's client have many kinds of error
         if not pretrained or isinstance(error, TypeError):
             raise UserError(
@@ -85,8 +97,26 @@ def _create(settings: EncoderSettings, size: int | None, pretrained: bool = Fals
             ) from None
         raise UserError(
             f"model.name: could not get the weights of {settings.name} ({first_line(error)}). "
-            "Check the connection to huggingface.co, or set model.weights to a local file."
+            f"{_hub_advice(error)}, or set model.weights to a local file."
         ) from None
+    # A model that a user registered may have no timm config.
+    if size and is_plain_vit(model) and not model.dynamic_img_size and model.patch_embed.img_size != (size, size):
+        model.set_input_size((size, size))
+    if not hasattr(model, "pretrained_cfg"):
+        model.pretrained_cfg = config.to_dict() | {"architecture": settings.name}
+    return model
+
+
+def _hub_advice(error: BaseException | None) -> str:
+    """By the HTTP status of `error`, or of what caused it."""
+    while error and not hasattr(getattr(error, "response", None), "status_code"):
+        error = error.__cause__
+    status = error.response.status_code if error else None  # type: ignore[attr-defined]
+    if status == 429:
+        return "huggingface.co is limiting the rate of requests. Wait a few minutes or set HF_TOKEN"
+    if status in (401, 403, 404):
+        return "huggingface.co does not hand them out. If the model is gated, set HF_TOKEN. Choose another"
+    return "Check the connection to huggingface.co"
 
 
 def _wrap(backbone: Any, settings: EncoderSettings, preprocessing: Preprocessing) -> Classifier:

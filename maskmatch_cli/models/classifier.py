@@ -45,6 +45,8 @@ class Classifier(nn.Module):
         # Under BatchNorm a skipped row would change the others' statistics.
         batch_norm = any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.modules())
         self.drop_rows = device.type == "cpu" and not batch_norm
+        if device.type == "mps":  # its BatchNorm gradients are wrong with channels last (pytorch 175189)
+            self._layout = torch.contiguous_format
         return self.to(device)
 
     def weights(self) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from maskmatch_cli.data.resize import resize
 from maskmatch_cli.methods.base import Method
 from maskmatch_cli.pipeline.evaluation import Evaluation
 from maskmatch_cli.pipeline.gallery import Predicted, choose_gallery
-from maskmatch_cli.pool.reduction import principal_components
+from maskmatch_cli.pool.reduction import fit_projection
 from maskmatch_cli.runs.checkpoint import Assessment, Checkpoint
 
 _SMALL_TILE, _LARGE_TILE, _MOST_LARGE_TILES, _PICTURES = 64, 112, 200, 8
@@ -51,9 +51,12 @@ def diagnostics(evaluation: Evaluation, checkpoint: Checkpoint, dataset: Dataset
     gallery |= {"paths": dataset.catalog.names(rows), "pixels": _tiles(dataset.images.take(rows), size, dataset)}
     arrays |= {f"gallery_{name}": values for name, values in gallery.items()}
 
-    coordinates, singular = principal_components(
-        lambda positions: [evaluation.descriptors[positions]], len(sample.rows), torch.ones, _EMBEDDING_WIDTH
-    )
+    def read(positions: np.ndarray) -> list[Tensor]:
+        return [evaluation.descriptors[positions]]
+
+    positions = np.arange(len(sample.rows))
+    projection = fit_projection(read, positions, torch.ones, _EMBEDDING_WIDTH)
+    coordinates, singular = projection.coordinates(read, positions, torch.ones), projection.singular
     return arrays | {"sample_embeddings": F.normalize(coordinates / singular.sqrt(), dim=1).half().numpy()}
 
 

@@ -16,7 +16,7 @@ from maskmatch_cli.models.build import pretrained_classifier
 from maskmatch_cli.models.text import TextEncoder
 from maskmatch_cli.pipeline.open_data import open_images
 from maskmatch_cli.pool.embeddings import Embeddings
-from maskmatch_cli.pool.index import PoolIndex
+from maskmatch_cli.pool.index import Identity, PoolIndex
 from maskmatch_cli.pool.label_inference import InferredLabels, infer_labels, spread_labels
 from maskmatch_cli.pool.names import Names, prompt
 from maskmatch_cli.pool.predictors import Labels
@@ -91,7 +91,7 @@ def _names_say_something(recipe: ResolvedRecipe, catalog: Catalog) -> bool:
 
 
 def _index_of(embeddings: Sequence[Embeddings], **options: Any) -> PoolIndex:
-    key = cache_key(*(one.key for one in embeddings))
+    identity = Identity(cache_key(*(one.encoder for one in embeddings)), embeddings[0].digests)
     return PoolIndex.build(
-        lambda positions: [one.read(positions) for one in embeddings], len(embeddings[0]), key, **options
+        lambda positions: [one.read(positions) for one in embeddings], len(embeddings[0]), identity, **options
     )

@@ -1,7 +1,7 @@
 """A model's outputs on the held-out images and on a sample of the pool. No training step depends on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -38,7 +38,8 @@ class Evaluation:
 
 def evaluate_in_training(classifier: Classifier, dataset: Dataset, hardware: Hardware, pause: Pause) -> Evaluation:
     """Runs the model on the images. Every rank calls this, and computes its part of each chunk."""
-    inference, sample, images = Inference(classifier, hardware), _sample(dataset), dataset.images
+    inference = Inference(classifier, replace(hardware, int8=False))  # which would be quantized anew each time
+    sample, images = sample_rows(dataset), dataset.images
     size = chunk_size(images.preprocessing.image_size, hardware) * ranks.count()
     done, total = 0, len(sample) + sum(map(len, dataset.held_out.values()))
 
@@ -63,7 +64,7 @@ def evaluate_embedded(
     classifier: Classifier, rejection: Rejection | None, dataset: Dataset, hardware: Hardware
 ) -> Evaluation:
     """From cached embeddings. Close calls are run again in fp32, so that the answers are those of `predict`."""
-    inference, sample = Inference(classifier, hardware, rejection), _sample(dataset)
+    inference, sample = Inference(classifier, hardware, rejection), sample_rows(dataset)
 
     def answers(rows: np.ndarray) -> Answers:
         embeddings = Embeddings(classifier, dataset.images, rows, hardware)
@@ -82,7 +83,7 @@ def evaluate_embedded(
     )
 
 
-def _sample(dataset: Dataset) -> np.ndarray:
+def sample_rows(dataset: Dataset) -> np.ndarray:
     count = min(max(_SAMPLE_A_CLASS * len(dataset.catalog.classes), _LEAST_SAMPLE), _MOST_SAMPLE)
     shuffled = generator(0, "sample").permutation(dataset.pool)
     return np.union1d(shuffled[:count], shuffled[dataset.labels[shuffled] >= 0][:_MOST_LABELED])

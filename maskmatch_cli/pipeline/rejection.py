@@ -11,7 +11,7 @@ from maskmatch_cli.pool.embeddings import Embeddings
 from maskmatch_cli.pool.outliers import MOST_UNKNOWN, find_foreign, fit_rejection
 from maskmatch_cli.runs.checkpoint import Rejection
 
-_IMAGES = 4000  # embedded for a model whose head needed none
+EMBEDDED_FOR_REJECTION = 4000  # images, for a model whose head needed none
 
 
 def foreign_among(embeddings: Embeddings, labeled: np.ndarray, unknown_rows: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def learn_rejection(
         shuffled = generator(0, "rejection").permutation(
             np.delete(np.arange(len(pool)), [] if foreign is None else foreign)
         )
-        sample = np.union1d(shuffled[:_IMAGES], shuffled[labeled[shuffled]][:_IMAGES])
+        sample = np.union1d(shuffled[:EMBEDDED_FOR_REJECTION], shuffled[labeled[shuffled]][:EMBEDDED_FOR_REJECTION])
     embeddings = Embeddings(classifier, dataset.images, pool[sample], hardware)
     if foreign is None:
         left_out = foreign_among(embeddings, np.flatnonzero(labeled[sample]), dataset.unknown)

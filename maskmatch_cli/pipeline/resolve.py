@@ -12,6 +12,7 @@ from maskmatch_cli.data.reading import Decoded, Decoding, in_parallel, read_item
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.models.build import patch_size, published_config
+from maskmatch_cli.pipeline.sizing import fitting_batch, fitting_size
 from maskmatch_cli.recipe.effort import REFIT_VALUES
 from maskmatch_cli.recipe.fields import AUTO
 from maskmatch_cli.recipe.loading import Tables
@@ -52,6 +53,8 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> ResolvedRec
         _fill(warm_start, steps=0)
     # Without CUDA, large images get small batches: more steps in the same time, in half the memory.
     batch = 32 if hardware.device.type == "cuda" else 16 if size <= 140 and (speed > 1 or not refits) else 8
+    if not recipe.frozen and AUTO in (train["labeled_batch"], train["unlabeled_batch"], warm_start["batch"]):
+        batch = fitting_batch(recipe, size, hardware, batch)
     if recipe.method.name == "distill":
         _fill(train, labeled_batch=4 * batch)
         student_batch = train["labeled_batch"]
@@ -84,8 +87,12 @@ def _resolve_refit(recipe: Recipe, tables: Tables, hardware: Hardware) -> None:
     _fill(train, refit=patch > 1 and recipe.warm_started and recipe.model.head == "fitted" and not recipe.frozen)
     refits = train.get("refit")
     # Many steps at few pixels teach more than few at many. A GPU has time for both.
-    smaller = refits and hardware.device.type != "cuda"
-    _fill(train, image_size=min(max(_USUAL // patch, 2) * patch, size) if smaller else None)
+    if refits and patch > 1 and train.get("image_size") == AUTO:
+        if hardware.device.type != "cuda":
+            train["image_size"] = min(max(_USUAL // patch, 2) * patch, size)
+        elif (fitting := fitting_size(recipe, size, patch, hardware)) < size:
+            train["image_size"] = fitting
+    _fill(train, image_size=None)
     if refits and patch == 1:
         raise UserError(f"train.refit needs a plain ViT, which {recipe.model.name} is not. Set it to false.")
     if train.get("image_size") is None:

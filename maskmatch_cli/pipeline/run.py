@@ -21,6 +21,7 @@ from maskmatch_cli.pipeline.open_data import open_dataset
 from maskmatch_cli.pipeline.planning import first_checkpoint
 from maskmatch_cli.pipeline.provenance import inherited_images, provenance_of, reopen, stored_inheritance
 from maskmatch_cli.pipeline.resolve import resolve
+from maskmatch_cli.pipeline.sizing import refuse_oversized
 from maskmatch_cli.pipeline.summary import write_summary
 from maskmatch_cli.pipeline.training import finish_run
 from maskmatch_cli.recipe.effort import without_refit
@@ -51,7 +52,8 @@ def train_recipe(requested: Recipe, name: str, out: str | Path | None) -> Run:
         hardware = Hardware.of_rank(requested.train.device, requested.train.precision)
         if not ranks.leads():
             _follow(requested, hardware)
-        run = ranks.from_leader(_lead(requested, name, out, hardware) if ranks.leads() else None)
+        with ranks.others_waiting():
+            run = ranks.from_leader(_lead(requested, name, out, hardware) if ranks.leads() else None)
     ranks.leave_at_exit()
     return run
 
@@ -63,6 +65,7 @@ def _lead(requested: Recipe, name: str, out: str | Path | None, hardware: Hardwa
     @cache
     def prepare() -> tuple[ResolvedRecipe, Dataset, Provenance]:
         recipe, inherited = resolve(requested, catalog, hardware), inherited_images(requested)
+        refuse_oversized(recipe, int(recipe.train.image_size or recipe.model.image_size), hardware)
         return recipe, open_dataset(catalog, recipe, inherited), provenance_of(requested, inherited)
 
     if out is None:

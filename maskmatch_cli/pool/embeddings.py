@@ -1,6 +1,10 @@
 """Frozen descriptors of images, cached by each image's pixels so that every run and `pick` share them."""
 
 import io
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +17,11 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from maskmatch_cli.cache import cache_folder, cache_key, checksum
 from maskmatch_cli.console import progress
 from maskmatch_cli.data.images import Images
+from maskmatch_cli.devices import ranks
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.files import replacing
 from maskmatch_cli.inference.batches import Inference, batch_size
+from maskmatch_cli.models.blocks import run_block
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.pool.reduction import chunks
 
@@ -32,16 +38,15 @@ class Embeddings:
     def __init__(self, classifier: Classifier, images: Images, rows: np.ndarray, hardware: Hardware) -> None:
         folder = cache_folder("embeddings", _encoder_key(classifier, images, hardware))
         self.of = partial(Embeddings, classifier, images, hardware=hardware)  # other rows, by the same encoder
-        digests = images.digests(rows)
-        self.key = cache_key(folder.name, xxh3_64_hexdigest(digests.tobytes()))  # of these images under this encoder
-        self._wanted, first, self._inverse = np.unique(digests, return_index=True, return_inverse=True)
+        self.encoder, self.digests = folder.name, images.digests(rows)
+        self._wanted, first, self._inverse = np.unique(self.digests, return_index=True, return_inverse=True)
         self._shards: list[Path] = []
         self._places = np.full((len(self._wanted), 2), -1)  # shard, and row in it
         with FileLock(folder / "lock"):
             for path in sorted(folder.glob("*.npy")):
                 self._add_shard(path)
-            missing = rows[np.sort(first[self._places[:, 0] < 0])]
-            self._embed(Inference(classifier, hardware), images, missing, folder)
+            if len(missing := rows[np.sort(first[self._places[:, 0] < 0])]):
+                self._embed(classifier, images, missing, hardware, folder)
 
     def __len__(self) -> int:
         return len(self._inverse)
@@ -77,19 +82,53 @@ class Embeddings:
         self._places[at[hits], 0], self._places[at[hits], 1] = len(self._shards), hits
         self._shards.append(path)
 
-    def _embed(self, inference: Inference, images: Images, rows: np.ndarray, folder: Path) -> None:
-        size = batch_size(images.preprocessing.image_size, inference.hardware)
+    def _embed(
+        self, classifier: Classifier, images: Images, rows: np.ndarray, hardware: Hardware, folder: Path
+    ) -> None:
+        size = batch_size(images.preprocessing.image_size, hardware)
+        batches = (images.take(rows[start : start + size]) for start in range(0, len(rows), size))
+        if ranks.can_share():
+            results = ranks.shared(_embedder, (_portable(classifier), hardware), batches)
+        else:
+            results = map(Inference(classifier, hardware).descriptors, batches)
+        done, parts = 0, list[Tensor]()
+
+        def save() -> None:
+            values = torch.cat(parts).numpy()
+            parts.clear()
+            self._add_shard(_save_shard(folder, images.digests(rows[done - len(values) : done]), values))
+
         with progress("Embedding images", len(rows)) as advance:
-            for start in range(0, len(rows), size * _BATCHES_A_SHARD):
-                shard, parts = rows[start : start + size * _BATCHES_A_SHARD], []
-                try:
-                    for offset in range(0, len(shard), size):
-                        parts.append(inference.descriptors(images.take(shard[offset : offset + size])))
-                        advance(start + offset + len(parts[-1]))
-                finally:  # so that a signal loses one batch at most
-                    if parts:
-                        values = torch.cat(parts).numpy()
-                        self._add_shard(_save_shard(folder, images.digests(shard[: len(values)]), values))
+            try:
+                for part in results:
+                    done, parts = done + len(part), [*parts, part]
+                    advance(done)
+                    if len(parts) == _BATCHES_A_SHARD:
+                        save()
+            finally:  # so that a signal loses one batch at most
+                if parts:
+                    save()
+
+
+def count_missing(classifier: Classifier, images: Images, rows: np.ndarray, hardware: Hardware) -> int:
+    """How many of `rows` the cache lacks."""
+    held = [np.zeros(0, np.uint64)]
+    for path in cache_folder("embeddings", _encoder_key(classifier, images, hardware)).glob("*.npy"):
+        with suppress(Exception):  # a damaged shard holds nothing
+            held.append(np.array(np.load(path, mmap_mode="r")["digest"]))
+    return len(np.setdiff1d(images.digests(rows), np.concatenate(held)))
+
+
+def _portable(classifier: Classifier) -> Classifier:
+    """A copy that can be sent to another rank."""
+    copy = deepcopy(classifier).cpu()
+    copy.run_block = run_block  # a compiled one cannot be
+    return copy
+
+
+def _embedder(classifier: Classifier, leaders: Hardware) -> Callable[[Tensor], Tensor]:
+    hardware = replace(leaders, device=torch.device(leaders.device.type))  # without an index, it is this rank's own
+    return Inference(classifier.place(hardware.device), hardware).descriptors
 
 
 def _encoder_key(classifier: Classifier, images: Images, hardware: Hardware) -> str:

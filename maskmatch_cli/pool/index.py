@@ -1,21 +1,17 @@
 """All that label inference and picking need of a pool's images. None of it depends on the labels."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from scipy import sparse
-from torch import Tensor
 from xxhash import xxh3_64_hexdigest
 
-from maskmatch_cli.cache import Arrays, cache_key, cached_arrays
+from maskmatch_cli.cache import Arrays, cache_folder, cache_key, cache_root, cached_arrays, is_intact
 from maskmatch_cli.console import progress
-from maskmatch_cli.pool.graph import Graph, build_graph
-from maskmatch_cli.pool.reduction import Reader, Weighting, principal_components
+from maskmatch_cli.pool.reduction import Reader, Weighting
+from maskmatch_cli.pool.space import LARGEST_CORE, Space, compute_space, extend_space
 
 # A ViT has three descriptors at each depth: its patch tokens' mean and deviation, and its first token.
 SPACES: dict[str, Weighting] = {
@@ -25,22 +21,18 @@ SPACES: dict[str, Weighting] = {
     "texture": lambda count: (torch.arange(count) % 3 == min(count - 1, 1)).float(),
 }
 _MAIN = ("final", "all")
-_NARROW, _WIDE, _WIDE_UP_TO = 384, 1024, 100_000
-_SMOOTHING, _SMOOTHING_STEPS = 0.8, 10
+_NARROW, _WIDE = 384, 1024
+_WIDEST_FROM = {0: _WIDE, 100_000: _NARROW, 250_000: 192}  # by the pool's size; in the largest, memory matters most
+# A smaller pool is indexed afresh, which takes seconds and makes its results independent of the cache.
+_EXTENDED_FROM = 10_000
+_LEAST_CORE_SHARE, _EARLIER_POOLS = 0.8, 5
 
 
-@dataclass
-class Space:
-    """The pool under one weighting of its descriptors."""
+class Identity(NamedTuple):
+    """What a pool's index is cached under."""
 
-    coordinates: Tensor  # float16 [n, W], from PCA
-    singular: Tensor  # [W]
-    graph: Graph
-    smoothed: Tensor  # float16 [n, W]: `vectors`, averaged over the graph
-
-    def vectors(self, whitening: float = 0.25) -> Tensor:
-        """Unit vectors [n, W]. Whitening, from 0 to 1, keeps large axes such as brightness from deciding everything."""
-        return _whitened(self.coordinates, self.singular, whitening)
+    encoders: str
+    digests: np.ndarray  # of each image's pixels
 
 
 @dataclass
@@ -56,57 +48,66 @@ class PoolIndex:
 
     @classmethod
     def build(
-        cls, read: Reader, count: int, key: str | None = None, widest: int = _WIDE, main_only: bool = False
+        cls, read: Reader, count: int, identity: Identity | None = None, widest: int = _WIDE, main_only: bool = False
     ) -> Self:
-        """`key` identifies the images and the encoders. With one, each space is kept in the cache.
+        """With an `identity`, each space is kept in the cache, and a pool that has only gained images extends it.
 
         `widest` limits the axes of a space, which trades a little accuracy for speed.
         """
-        # More images can tell more axes from noise. In the largest pools, memory matters more.
-        width = min(max(count // 16, _NARROW), widest, _WIDE if count <= _WIDE_UP_TO else _NARROW, max(count // 3, 2))
         # An encoder with a single descriptor has a single space.
         names = (
             list(_MAIN if main_only else SPACES) if any(part.shape[1] > 1 for part in read(np.arange(1))) else ["all"]
         )
-
-        def arrays(name: str) -> Arrays:
-            compute = partial(_compute, read, count, name, width)
-            return cached_arrays("indexes", cache_key(key, name, width, _code_hash()), compute) if key else compute()
-
-        spaces: dict[str, Space] = {}
+        width, spaces = index_width(count, widest), dict[str, Space]()
         with progress("Indexing images", len(names)) as advance:
             for name in names:
                 advance(len(spaces))
-                spaces[name] = _space(arrays(name))
+                if identity:
+                    arrays = _cached_space(read, identity, name, width, cache_key(identity.encoders, name, widest))
+                else:
+                    arrays = compute_space(read, count, SPACES[name], width)
+                spaces[name] = Space.from_arrays(arrays)
         return cls(spaces)
 
 
-def _compute(read: Reader, count: int, name: str, width: int) -> Arrays:
-    coordinates, singular = principal_components(read, count, SPACES[name], width)
-    graph = build_graph(_whitened(coordinates, singular, 0.5))
-    smoothed = graph.smooth(_whitened(coordinates, singular, 0.25).numpy(), _SMOOTHING, _SMOOTHING_STEPS)
-    return {
-        "coordinates": coordinates.half().numpy(),
-        "singular": singular.numpy(),
-        "smoothed": F.normalize(torch.from_numpy(smoothed), dim=1).half().numpy(),
-        "weights": graph.walk.data,
-        "neighbours": graph.walk.indices,
-        "starts": graph.walk.indptr,
-        "degree": graph.degree,
-    }
+def index_width(count: int, widest: int = _WIDE) -> int:
+    """More images can tell more axes from noise."""
+    limits = [width for size, width in _WIDEST_FROM.items() if count > size]
+    return min(max(count // 16, _NARROW), widest, *limits, max(count // 3, 2))
 
 
-def _space(arrays: Arrays) -> Space:
-    coordinates, singular, smoothed = (torch.from_numpy(arrays[key]) for key in ("coordinates", "singular", "smoothed"))
-    walk = sparse.csr_array((arrays["weights"], arrays["neighbours"], arrays["starts"]), shape=(len(smoothed),) * 2)
-    return Space(coordinates, singular, Graph(walk, arrays["degree"]), smoothed)
+def _cached_space(read: Reader, identity: Identity, name: str, width: int, kind: str) -> Arrays:
+    """The cache also lists the latest pools of each `kind`, among which a large pool looks for one to extend."""
+    digests, kind = identity.digests, cache_key(kind, _code_hash())
+    key = cache_key(kind, xxh3_64_hexdigest(digests.tobytes()))
+    if len(digests) <= _EXTENDED_FROM:
+        return cached_arrays("indexes", key, lambda: compute_space(read, len(digests), SPACES[name], width))
+    notes = cache_folder("indexes", kind)
+
+    def compute() -> Arrays:
+        for note in sorted(notes.iterdir(), key=lambda note: -note.stat().st_mtime)[:_EARLIER_POOLS]:
+            if found := _extensible(cache_root() / "indexes" / note.name / f"{note.name}.npz", digests, width):
+                return extend_space(*found, read, len(digests), SPACES[name]) | {"digests": digests}
+        return compute_space(read, len(digests), SPACES[name], width) | {"digests": digests}
+
+    arrays = cached_arrays("indexes", key, compute)
+    (notes / key).touch()
+    return arrays
 
 
-def _whitened(coordinates: Tensor, singular: Tensor, whitening: float) -> Tensor:
-    return F.normalize(coordinates / singular**whitening, dim=1)
+def _extensible(path: Path, digests: np.ndarray, width: int) -> tuple[Arrays, np.ndarray] | None:
+    """An earlier space and its images' places among `digests`, if all are there and its core is large enough."""
+    if not is_intact(path):
+        return None
+    with np.load(path) as stored:
+        order, earlier = np.argsort(digests), stored["digests"]
+        places = order[np.searchsorted(digests, earlier, sorter=order).clip(max=len(order) - 1)]
+        contained = (digests[places] == earlier).all() and len(np.unique(places)) == len(places) < len(digests)
+        enough = len(stored["core"]) >= min(_LEAST_CORE_SHARE * len(digests), LARGEST_CORE)
+        return (dict(stored), places) if contained and enough and len(stored["singular"]) <= width else None
 
 
 def _code_hash() -> str:
     """Makes a cached index stale when the code that builds it changes."""
-    files = (Path(__file__).with_name(f"{module}.py") for module in ("index", "graph", "reduction"))
+    files = (Path(__file__).with_name(f"{module}.py") for module in ("index", "space", "graph", "reduction"))
     return xxh3_64_hexdigest(b"".join(file.read_bytes() for file in files))

@@ -60,7 +60,9 @@ def infer_labels(index: PoolIndex, given: Labels, others: dict[str, Predictor] |
     if not result.outvoted.any():
         return result
     # Spreading is slow and hardly moved by a few wrong labels, so only the ridge regressions are fitted again.
-    return _combine(index, given, ~result.outvoted, others)
+    trusted = ~result.outvoted
+    del result  # a large pool's logits take much memory
+    return _combine(index, given, trusted, others)
 
 
 def spread_labels(index: PoolIndex, given: Labels, balanced: bool | None = None) -> dict[str, Predictor]:
@@ -103,9 +105,9 @@ def _combine(index: PoolIndex, given: Labels, trusted: np.ndarray, fixed: dict[s
     for fold in range(_FOLDS):
         held_out[folds == fold] = softmax(scores[folds == fold] @ weights_without(folds == fold), axis=1)
     *weights, class_size_weight = weights_without(np.zeros_like(informative)).tolist()
-    logits = class_size_weight * torch.from_numpy(counts).clamp(min=0.5).log()
+    logits = (class_size_weight * torch.from_numpy(counts).clamp(min=0.5).log()).repeat(len(index), 1)
     for weight, one in zip(weights, predictors.values(), strict=True):
-        logits = logits + weight * one.scores.pool.float()
+        logits.add_(one.scores.pool, alpha=weight)
     return InferredLabels(
         given, logits, held_out, _probability_wrong(held_out, given), dict(zip(predictors, weights, strict=True))
     )

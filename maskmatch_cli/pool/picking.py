@@ -25,7 +25,7 @@ class Picker:
         # Nothing says yet which descriptors suit the classes, so the final ones count as much as all the others.
         self._spaces = spaces = index.main_spaces().values()
         self.vectors = torch.cat([space.vectors() for space in spaces], 1) / len(spaces) ** 0.5  # [n, W], unit length
-        neighbours = torch.from_numpy(index.spaces["all"].graph.walk @ self.vectors.numpy())
+        neighbours = torch.from_numpy(index.spaces["all"].graph.neighbour_mean(self.vectors.numpy()))
         self._neighbour_similarity = (self.vectors * neighbours).sum(1)
 
     def choose(

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskmatch_cli.data.image_table import BULK, CHOSEN
-from maskmatch_cli.pool.index import Space
+from maskmatch_cli.pool.graph import Graph
+from maskmatch_cli.pool.space import Space
 
 STAND_IN = -1  # in `Labels.chosen`: no person gave this label, but a class's name
 
@@ -19,7 +20,7 @@ _CLASS_SIZE_EXPONENT = 0.25  # ridge regression shrinks the scores of classes wi
 _FOLDS = 4
 _POISSON_STEPS, _ROUNDS, _SPREAD_PENALTY = 50, 12, 0.1
 _SMOOTHING, _SMOOTHING_STEPS = 0.3, 3
-_SCORES_AT_ONCE = 2**24
+_SCORES_AT_ONCE, _ROWS_AT_ONCE = 2**24, 2**14
 
 
 class Labels(NamedTuple):
@@ -92,13 +93,18 @@ def ridge(vectors: Tensor, labels: Labels, trusted: np.ndarray, penalty: float) 
         hat = inputs[at] @ solved[:, at] * used[at].T
         held_out[at] = torch.linalg.solve(torch.eye(len(at)) - hat, inputs[at] @ weights - hat @ targets[at])
     counts, others = targets.sum(0), torch.from_numpy(labels.others(trusted))
-    pool = (vectors.float() @ weights[:-1] + _BIAS * weights[-1]) / counts.clamp(min=1) ** _CLASS_SIZE_EXPONENT
+    weights, pool = weights / counts.clamp(min=1) ** _CLASS_SIZE_EXPONENT, torch.empty(len(vectors), labels.classes)
+    for part, scores in zip(vectors.split(_ROWS_AT_ONCE), pool.split(_ROWS_AT_ONCE), strict=True):
+        torch.addmm(_BIAS * weights[-1], part.float(), weights[:-1], out=scores)
     return _standardised(pool, held_out / others.clamp(min=1) ** _CLASS_SIZE_EXPONENT)
 
 
 def spread(space: Space, labels: Labels, balanced: bool) -> Scores:
     """Label spreading: Poisson learning (Calder et al., 2020), refined by self-training, over four folds."""
-    vectors, folds = space.vectors(0.5), labels.folds(_FOLDS)
+    graph, nodes = space.graph.including(labels.positions)
+    order = np.argsort(nodes)
+    labels = labels._replace(positions=order[np.searchsorted(nodes, labels.positions, sorter=order)])
+    vectors, folds = space.vectors(0.5, nodes), labels.folds(_FOLDS)
     gram = vectors.T @ vectors
     inverse = torch.linalg.inv(gram + (_SPREAD_PENALTY * gram.diagonal().mean() + 1e-6) * torch.eye(len(gram)))
     held_out = np.empty((len(folds), labels.classes), np.float32)
@@ -106,26 +112,28 @@ def spread(space: Space, labels: Labels, balanced: bool) -> Scores:
     groups = math.ceil((_FOLDS + 1) * len(vectors) * labels.classes / _SCORES_AT_ONCE)
     for trials in np.array_split(np.arange(_FOLDS + 1), min(groups, _FOLDS + 1)):
         known = [labels.where(folds != trial) for trial in trials]
-        scores = _poisson(space, known)
+        scores = _poisson(graph, known)
         for _ in range(_ROUNDS):
             targets = torch.from_numpy(_targets(scores, known, balanced)).flatten(1)
             mean = targets.mean(0)
             # The graph sees near neighbours only. A linear fit sees whole classes, and corrects stray clusters.
             fitted = vectors @ (inverse @ (vectors.T @ (targets - mean))) + mean
-            scores = space.graph.smooth(fitted.numpy(), _SMOOTHING, _SMOOTHING_STEPS).reshape(scores.shape)
+            scores = graph.smooth(fitted.numpy(), _SMOOTHING, _SMOOTHING_STEPS).reshape(scores.shape)
         for column, trial in enumerate(trials):
             held_out[folds == trial] = scores[labels.positions[folds == trial], column]
-    return _standardised(torch.from_numpy(scores[:, -1]), torch.from_numpy(held_out))
+    pool = space.graph.for_all(scores[: len(space.graph.degree), -1].copy())
+    pool[nodes] = scores[:, -1]
+    return _standardised(torch.from_numpy(pool), torch.from_numpy(held_out))
 
 
-def _poisson(space: Space, trials: list[Labels]) -> np.ndarray:
+def _poisson(graph: Graph, trials: list[Labels]) -> np.ndarray:
     """Scores [n, T, C]. The source term is normalised so that every class has the same total mass."""
-    degree, classes = space.graph.degree, trials[0].classes
+    degree, classes = graph.degree, trials[0].classes
     sources = np.zeros((len(degree), len(trials), classes), np.float32)
     for column, known in enumerate(trials):
         mass = known.counts()[known.values] * degree[known.positions]
         sources[known.positions, column] = (np.eye(classes) - 1 / classes)[known.values] / mass[:, None]
-    scores = space.graph.diffuse(sources.reshape(len(degree), -1), _POISSON_STEPS).reshape(sources.shape)
+    scores = graph.diffuse(sources.reshape(len(degree), -1), _POISSON_STEPS).reshape(sources.shape)
     return scores - scores.mean(0)
 
 
@@ -140,6 +148,7 @@ def _targets(scores: np.ndarray, trials: list[Labels], balanced: bool) -> np.nda
 
 
 def _standardised(pool: Tensor, held_out: Tensor) -> Scores:
-    pool, held_out = (scores - scores.mean(1, keepdim=True) for scores in (pool, held_out))
+    """Overwrites both, as a large pool's scores take much memory."""
+    pool, held_out = (scores.sub_(scores.mean(1, keepdim=True)) for scores in (pool, held_out))
     deviation = pool.std().clamp(min=1e-4)
-    return Scores((pool / deviation).half(), held_out / deviation)
+    return Scores(pool.div_(deviation).half(), held_out / deviation)

@@ -37,6 +37,8 @@ def with_stored_autos(recipe: Recipe, stored: Recipe, keys: list[str] | None = N
     del known["train.device"], known["train.precision"]
     if keys is not None:
         known = {key: value for key, value in known.items() if key in keys}
+    if stored.train.image_size is None and stored.train.refit is not None:  # it trains at the model's own size
+        known["train.image_size"] = None
     if stored.train.refit is None:  # a release up to 0.4.0 began it
         known["train.refit"] = None
 

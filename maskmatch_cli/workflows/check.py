@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +18,32 @@ from maskmatch_cli.augment.weak import WEAK_DRAWS, weak_view
 from maskmatch_cli.data.catalog import build_catalog
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.data.draws import generator, uniform
+from maskmatch_cli.data.images import Images
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.engine.acceleration import EAGER_STEPS, Acceleration
 from maskmatch_cli.engine.learner import Learner
 from maskmatch_cli.engine.loop import Stage
 from maskmatch_cli.inference.batches import Inference, batch_size
-from maskmatch_cli.models.build import empty_classifier
+from maskmatch_cli.models.build import empty_classifier, pretrained_classifier
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.outputs import Output
+from maskmatch_cli.pipeline.cost import pool_seconds, seconds_a_call
 from maskmatch_cli.pipeline.describe import data_facts, describe_plan
+from maskmatch_cli.pipeline.evaluation import sample_rows
 from maskmatch_cli.pipeline.heads import HEAD_IMAGES
 from maskmatch_cli.pipeline.open_data import open_dataset, open_images
 from maskmatch_cli.pipeline.provenance import inherited_images
+from maskmatch_cli.pipeline.rejection import EMBEDDED_FOR_REJECTION
 from maskmatch_cli.pipeline.resolve import resolve
+from maskmatch_cli.pipeline.sizing import refuse_oversized
 from maskmatch_cli.pipeline.stages import trial_stages
+from maskmatch_cli.pool.embeddings import count_missing
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.recipe.schema import SIGLIP, EncoderSettings, ResolvedRecipe
 from maskmatch_cli.report.sheet import draw_sheet, sheet_output
 
 _SHEET_COLUMNS = 8
+_LONGEST_STARTUP = 10  # seconds, besides the listing; a Python program may have been running for long
 
 
 def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -43,33 +51,28 @@ def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None =
     hardware = Hardware.choose(requested.train.device, requested.train.precision)
     catalog = build_catalog(requested.data, requested.seed, requested.named_classes)
     recipe = resolve(requested, catalog, hardware)
+    startup = min(time.time() - psutil.Process().create_time(), _LONGEST_STARTUP + len(catalog.items) / 50_000)
+    refuse_oversized(recipe, int(recipe.train.image_size or recipe.model.image_size), hardware)
     dataset = open_dataset(catalog, recipe, inherited_images(recipe))
+    torch.manual_seed(recipe.seed)  # as a run does, so that random weights find their embeddings in the cache
+    classifier = pretrained_classifier(recipe.model, dataset.images.preprocessing, len(catalog.classes))
+    # A run takes as long to get this far, less the decoding, which is now done. It builds its model three times.
+    seconds = startup + 3 * seconds_a_call(lambda: empty_classifier(recipe.model, dataset.images.preprocessing, 0))
+    seconds += _frozen_seconds(recipe, dataset, classifier.place(hardware.device), hardware)
 
-    # Random weights cost the same as pretrained ones, and a threshold that follows each batch from 1/C
-    # accepts images from the first step on, as a run does later.
-    classifier = empty_classifier(recipe.model, dataset.images.preprocessing, len(catalog.classes)).place(
-        hardware.device
-    )
+    # A threshold that follows each batch from 1/C accepts images from the first step on, as a run does later.
     accepting = {"initial_threshold": "uniform", "momentum": 0.999, "threshold": 0.0}
     timed = recipe.model_copy(update={"method": recipe.method.model_copy(update=accepting)})
     stages = trial_stages(timed, dataset, classifier)
     resident = [psutil.Process().memory_info().rss]  # memory peaks between the forward and the backward pass
     for stage in stages:
         stage.method.register_forward_hook(lambda *_: resident.append(psutil.Process().memory_info().rss))
-    seconds = sum(stage.steps * _step_seconds(stage, hardware) for stage in stages)
-    evaluations = sum(math.ceil(stage.steps / recipe.train.eval_every) for stage in stages)
-    held_out, full_size = sum(map(len, dataset.held_out.values())), recipe.model.image_size
     if stages:
-        size = recipe.train.image_size or full_size
-        seconds += evaluations * held_out * _image_seconds(classifier, dataset, size, hardware)
-    if recipe.frozen or recipe.refits:
-        again = min(len(dataset.pool), HEAD_IMAGES) if recipe.refits else 0
-        seconds += (held_out + again) * _image_seconds(classifier, dataset, full_size, hardware)
-    encoders = [*(recipe.warm_start.encoders or [recipe.model]), *([EncoderSettings(**SIGLIP)] if recipe.named else ())]
-    for encoder in encoders if recipe.warm_started else ():
-        preprocessing = open_images(catalog, recipe.data, encoder)[0].preprocessing
-        embedder = empty_classifier(encoder, preprocessing, 0).place(hardware.device)
-        seconds += len(dataset.pool) * _image_seconds(embedder, dataset, encoder.image_size, hardware)
+        seconds += sum(stage.steps * _step_seconds(stage, hardware) for stage in stages)
+        evaluations = sum(math.ceil(stage.steps / recipe.train.eval_every) for stage in stages)
+        evaluated = sum(map(len, dataset.held_out.values())) + len(sample_rows(dataset))
+        images = dataset.at_size(recipe.train.image_size).images
+        seconds += evaluations * evaluated * _image_seconds(classifier, images, replace(hardware, int8=False))
 
     _draw_views(recipe, dataset.at_size(recipe.train.image_size), stages, output)
     on_gpu = hardware.device.type == "cuda"
@@ -84,12 +87,31 @@ def check(target: str | Path, sheet: Path, overrides: Mapping[str, Any] | None =
     }
 
 
-def _seconds_a_call(call: Callable[[], Tensor]) -> float:
-    """`call` returns a tensor of its work, whose reading waits for the device."""
-    call().sum().item()  # the first call pays for allocation and the choice of kernels
-    began = time.perf_counter()
-    call().sum().item()
-    return time.perf_counter() - began
+def _frozen_seconds(recipe: ResolvedRecipe, dataset: Dataset, classifier: Classifier, hardware: Hardware) -> float:
+    """Of all but the steps: embedding what the cache lacks, label inference, and the heads."""
+    pool = dataset.pool if recipe.warm_started else dataset.labeled
+    held_out = np.concatenate([pool[:0], *dataset.held_out.values()])
+    own = pool[:0] if recipe.warm_started and recipe.warm_start.encoders else pool
+    if recipe.frozen:
+        images = count_missing(classifier, dataset.images, np.union1d(own, held_out), hardware)
+    else:
+        images = count_missing(classifier, dataset.images, own, hardware)
+        if recipe.refits or recipe.rejects:  # the fine-tuned model embeds a sample of the pool
+            images += len(held_out) + min(len(dataset.pool), HEAD_IMAGES if recipe.refits else EMBEDDED_FOR_REJECTION)
+    seconds = images * _image_seconds(classifier, dataset.images, hardware) if images else 0.0
+    encoders = [*recipe.warm_start.encoders, *([EncoderSettings(**SIGLIP)] if recipe.named else ())]
+    for encoder in encoders if recipe.warm_started else ():
+        pictures = open_images(dataset.catalog, recipe.data, encoder)[0]
+        torch.manual_seed(recipe.seed)
+        embedder = pretrained_classifier(encoder, pictures.preprocessing, 0).place(hardware.device)
+        if missing := count_missing(embedder, pictures, pool, hardware):
+            seconds += missing * _image_seconds(embedder, pictures, hardware)
+    if not len(pool) or (recipe.model.head == "random" and not recipe.frozen):
+        return seconds
+    one = dataset.images.take(pool[:1])
+    features = Inference(classifier, replace(hardware, int8=False)).descriptors(one).numel() * max(len(encoders), 1)
+    heads = 3 if recipe.refits else 1
+    return seconds + pool_seconds(len(pool), len(dataset.labeled), classifier.classes, features, heads)
 
 
 def _step_seconds(stage: Stage, hardware: Hardware) -> float:
@@ -99,18 +121,17 @@ def _step_seconds(stage: Stage, hardware: Hardware) -> float:
     for _ in range(EAGER_STEPS * acceleration.captured):
         learner.step(next(batches), 0)
 
-    def step() -> Tensor:
+    def step() -> None:
         learner.step(next(batches), 0)
-        return learner.parameters[0]
+        learner.parameters[0].sum().item()  # waits for the device
 
-    return _seconds_a_call(step)
+    return seconds_a_call(step)
 
 
-def _image_seconds(classifier: Classifier, dataset: Dataset, image_size: Any, hardware: Hardware) -> float:
-    count = batch_size(image_size, hardware)
-    images = torch.zeros(count, dataset.images.preprocessing.channels, image_size, image_size, dtype=torch.uint8)
-    inference = Inference(classifier, hardware)
-    return _seconds_a_call(lambda: inference.descriptors(images)) / count
+def _image_seconds(classifier: Classifier, images: Images, hardware: Hardware) -> float:
+    p, inference = images.preprocessing, Inference(classifier, hardware)
+    batch = torch.zeros(batch_size(p.image_size, hardware), p.channels, p.image_size, p.image_size, dtype=torch.uint8)
+    return seconds_a_call(lambda: inference.descriptors(batch)) / len(batch)
 
 
 def _draw_views(recipe: ResolvedRecipe, dataset: Dataset, stages: list[Stage], output: Output) -> None:
