@@ -10,6 +10,7 @@ import argparse
 import csv
 import random
 import tempfile
+from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 
@@ -40,11 +41,12 @@ def with_mistakes(labels: dict[Path, str], share: float, seed: int) -> dict[Path
     return result
 
 
-def run_once(folder: Path, name: str, budget: int, seed: int, wrong: float, overrides: dict) -> dict:
+def run_once(folder: Path, name: str, budget: int, seed: int, wrong: float, overrides: dict, keep: Path | None) -> dict:
     truth = read_labels(folder / f"labels/{name}-{budget}-{seed}.csv")
     given = with_mistakes(truth, wrong, seed)
     hidden = {path.name: label for path, label in read_labels(folder / f"labels/{name}-all.csv").items()}
-    with tempfile.TemporaryDirectory() as scratch:
+    with nullcontext(keep / f"{name}-{budget}-{seed}") if keep else tempfile.TemporaryDirectory() as scratch:
+        Path(scratch).mkdir(parents=True, exist_ok=True)
         with Path(scratch, "labels.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("path", "label"), *given.items()])
         run = maskmatch_cli.train(folder / name, Path(scratch, "run"), {"data.labels": file.name} | overrides)
@@ -61,7 +63,8 @@ def run_once(folder: Path, name: str, budget: int, seed: int, wrong: float, over
             steps = RunFolder(run.folder).read_metrics()
             remark = (
                 f"; quick {start['error']:.2f}%, {mended} mended, {broken} broken of {len(start['right'])}; "
-                f"{steps[-2]['seconds'] - steps[0]['seconds']:.0f} s in steps; {run.summary['fine_tuning']}"
+                f"{steps[-2]['seconds'] - steps[0]['seconds']:.0f} s in steps; {run.summary['fine_tuning']}; "
+                f"calibration error {result['calibration_error']:.1f}; {run.summary['seconds']:.0f} s"
             )
     estimate, count = run.summary["estimated_error"], len(run.summary["labeled"])
     mistakes = {path.name for path in truth if truth[path] != given[path]}
@@ -79,7 +82,10 @@ def run_once(folder: Path, name: str, budget: int, seed: int, wrong: float, over
 def print_tables(results: list[dict], sets: list[str], budgets: list[int]) -> None:
     def cell(names: list[str], budget: int, key: str) -> str:
         runs = [result for result in results if result["set"] in names and result["budget"] == budget]
-        return " / ".join(f"{np.mean([run[column] for run in runs]):.1f}" for column in (key, f"probe_{key}"))
+        return " / ".join(
+            f"{np.mean([run[column] for run in runs]):.{2 if len(names) > 1 else 1}f}"
+            for column in (key, f"probe_{key}")
+        )
 
     columns = list(product(("error", "balanced_error"), budgets))
     print("\nEach cell: ours / the probe's, in percent.")
@@ -107,10 +113,13 @@ if __name__ == "__main__":
     parser.add_argument("--budgets", nargs="+", type=int, default=[4, 10, 30])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--wrong", type=float, default=0, help="the share of the labels to make wrong")
+    parser.add_argument("--keep", type=Path, help="a folder to keep the runs in, as SET-BUDGET-SEED/run")
     parser.add_argument("--set", action="append", default=[], dest="assignments", metavar="KEY=VALUE")
     arguments = parser.parse_args()
     stderr.quiet = True
     overrides = {"train.effort": arguments.effort} | parse_overrides(arguments.assignments)
     draws = product(arguments.sets, arguments.budgets, arguments.seeds)
-    results = [run_once(arguments.folder.resolve(), *draw, arguments.wrong, overrides) for draw in draws]
+    results = [
+        run_once(arguments.folder.resolve(), *draw, arguments.wrong, overrides, arguments.keep) for draw in draws
+    ]
     print_tables(results, arguments.sets, arguments.budgets)

@@ -44,7 +44,7 @@ def test_auto_fits_the_card_and_a_resume_keeps_its_sizes(monkeypatch):
     recipe = load_recipe(photo_folder(Path("p")), {"model.image_size": 224})
     resolved = {size: on_card(monkeypatch, size, recipe)[0] for size in (80, 8, 6, 2)}
     sizes = {size: (one.train.labeled_batch, one.train.image_size) for size, one in resolved.items()}
-    assert sizes == {80: (32, None), 8: (16, None), 6: (8, None), 2: (8, 112)}
+    assert sizes == {80: (32, None), 8: (16, None), 6: (8, None), 2: (8, 140)}
     for begun, now in ((2, 80), (80, 2)):
         again = on_card(monkeypatch, now, with_stored_autos(recipe, resolved[begun], auto_keys(recipe)))[0]
         assert again.train == resolved[begun].train

@@ -42,7 +42,7 @@ def test_sorting_copies_keeps_names_apart_and_can_be_repeated(cli, trained):
 
 def test_sorting_archives_and_arrays(cli, trained):
     save(Path("new/a.png"), COLOURS["fox"]), shutil.make_archive("more", "zip", "new")
-    np.savez("arrays.npz", images=pixels("cat", COLOURS["cat"])[None])
+    np.savez("arrays.npz", train_images=pixels("cat", COLOURS["cat"])[None], train_labels=[0])
     cli("predict", trained.checkpoint, "more.zip", "arrays.npz", "--sort", "out")
     (cat,) = Path("out/cat").iterdir()
     assert Path("out/fox/a.png").read_bytes() == Path("new/a.png").read_bytes()

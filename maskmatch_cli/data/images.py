@@ -1,6 +1,7 @@
 """Batches of a store's images at the model's size."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,11 +13,17 @@ from maskmatch_cli.data.store import Store
 from maskmatch_cli.devices.transfer import upload
 
 _UPLOAD_ROWS = 1024
+MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
+    "horizontal": lambda images: images.flip(3),
+    "vertical": lambda images: images.flip(2),
+    "diagonal": lambda images: images.mT.flip(2, 3),
+}
 
 
 class Images:
-    def __init__(self, store: Store, preprocessing: Preprocessing) -> None:
-        self.store, self.preprocessing = store, preprocessing
+    def __init__(self, store: Store, preprocessing: Preprocessing, mirror: str | None = None) -> None:
+        """With a `mirror`, `take` gives mirror images."""
+        self.store, self.preprocessing, self.mirror = store, preprocessing, mirror
         self._resident: Tensor | None = None
         self._place = np.zeros(len(store.index), np.int64)  # of each row in `_resident`
         # Where all images are alike, the store is one array and a batch is one gather.
@@ -35,8 +42,10 @@ class Images:
     def take(self, rows: np.ndarray, training: bool = False) -> Tensor:
         """uint8 [B, C, S, S] on the host."""
         if self._dense is not None:
-            return self.preprocessing.apply(self._gather(self._dense, rows), training)
-        return torch.stack([self.preprocessing.apply(self.store.pixels(row), training) for row in rows.tolist()])
+            images = self.preprocessing.apply(self._gather(self._dense, rows), training)
+        else:
+            images = torch.stack([self.preprocessing.apply(self.store.pixels(row), training) for row in rows.tolist()])
+        return MIRRORS[self.mirror](images).contiguous() if self.mirror else images
 
     def _gather(self, dense: np.ndarray, rows: np.ndarray) -> np.ndarray:
         self.store.check(rows)

@@ -34,6 +34,12 @@ def patch_size(settings: EncoderSettings) -> int:
     return model.patch_embed.patch_size[0] if is_plain_vit(model) else 1
 
 
+def depth_of(settings: EncoderSettings) -> int:
+    """A plain ViT's number of blocks."""
+    with torch.device("meta"):
+        return len(_create(settings, None, num_classes=0).blocks)
+
+
 def footprint_of(settings: EncoderSettings, image_size: int) -> Footprint:
     with torch.device("meta"):
         return footprint(_create(settings, image_size, num_classes=0), image_size)

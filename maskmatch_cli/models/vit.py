@@ -44,6 +44,14 @@ class ViTClassifier(Classifier):
         # As a matrix, the resampling of the position embeddings has a gradient on every device.
         self.register_buffer("resampling", resampled[0].flatten(1).T.to(self.mean), persistent=False)
 
+    def freeze(self, blocks: int) -> None:
+        """No gradient reaches the first `blocks` blocks, or the embeddings below them."""
+        backbone = self.backbone
+        below = (backbone.patch_embed, backbone.pos_embed, backbone.cls_token, backbone.reg_token, backbone.norm_pre)
+        for part in (*below, backbone.blocks[:blocks]):
+            if part is not None:
+                part.requires_grad_(False)
+
     def patches(self, images: Tensor) -> Tensor:
         """Normalised pixels by patch: [B, N, C * P * P]."""
         cells = (-1, self.patch_size)

@@ -1,18 +1,21 @@
 """From a recipe's encoders to the pool's embeddings, their index, and what class names say of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from maskmatch_cli.cache import cache_key
 from maskmatch_cli.console import notice
 from maskmatch_cli.data.catalog import Catalog
+from maskmatch_cli.data.images import MIRRORS, Images
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.models.build import pretrained_classifier
+from maskmatch_cli.models.build import patch_size, pretrained_classifier
+from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.models.text import TextEncoder
 from maskmatch_cli.pipeline.open_data import open_images
 from maskmatch_cli.pool.embeddings import Embeddings
@@ -21,6 +24,8 @@ from maskmatch_cli.pool.label_inference import InferredLabels, infer_labels, spr
 from maskmatch_cli.pool.names import Names, prompt
 from maskmatch_cli.pool.predictors import Labels
 from maskmatch_cli.recipe.schema import SIGLIP, EncoderSettings, ResolvedRecipe
+
+_MIRROR_SIZE = 112
 
 
 @dataclass
@@ -44,18 +49,22 @@ def open_pool(
     rows: np.ndarray,
     hardware: Hardware,
     embeddings: list[Embeddings] | None = None,
+    mirrors: bool = False,
     **options: Any,
 ) -> Pool:
     """`embeddings` are the encoders' if the caller has them. `options` are those of `PoolIndex.build`."""
     wants_names = _names_say_something(recipe, catalog)
     encoders = recipe.warm_start.encoders or [recipe.model]
     embeddings = embeddings or [embed(recipe, settings, catalog, rows, hardware) for settings in encoders]
-    index = _index_of(embeddings, **options)
+    mirrored = []
+    if mirrors:
+        mirrored = [Embeddings(*view, rows, hardware) for view in mirrored_views(recipe, catalog, hardware)]
+    index = _index_of(embeddings, mirrored, **options)
     if not (recipe.named and wants_names):
         return Pool(embeddings, index, None)
     # The image tower has to run anyway, so its descriptors join label inference too.
     tower = embed(recipe, EncoderSettings(**SIGLIP), catalog, rows, hardware)
-    own = _index_of([tower], main_only=True, **options)
+    own = _index_of([tower], [], main_only=True, **options)
     graphs = [one.spaces.get("final", one.spaces["all"]).graph for one in (index, own)]
     index.spaces |= {f"siglip/{name}": space for name, space in own.spaces.items()}
     return Pool(embeddings, index, Names(recipe.named, tower.features(), graphs, TextEncoder().encode))
@@ -64,11 +73,26 @@ def open_pool(
 def embed(
     recipe: ResolvedRecipe, settings: EncoderSettings, catalog: Catalog, rows: np.ndarray, hardware: Hardware
 ) -> Embeddings:
+    return Embeddings(*encoder_and_images(recipe, settings, catalog, hardware), rows, hardware)
+
+
+def encoder_and_images(
+    recipe: ResolvedRecipe, settings: EncoderSettings, catalog: Catalog, hardware: Hardware, largest: int | None = None
+) -> tuple[Classifier, Images]:
+    """With `largest`, a ViT takes the images at about that size, or at its own if that is smaller."""
     images, _ = open_images(catalog, recipe.data, settings)
+    if largest and (patch := patch_size(settings)) > 1:
+        size = min(max(largest // patch, 2) * patch, images.preprocessing.image_size)
+        images = Images(images.store, replace(images.preprocessing, image_size=size))
     torch.manual_seed(recipe.seed)  # without pretrained weights, this gives the classifier's random weights
-    return Embeddings(
-        pretrained_classifier(settings, images.preprocessing, 0).place(hardware.device), images, rows, hardware
-    )
+    return pretrained_classifier(settings, images.preprocessing, 0).place(hardware.device), images
+
+
+def mirrored_views(recipe: ResolvedRecipe, catalog: Catalog, hardware: Hardware) -> list[tuple[Classifier, Images]]:
+    """The first encoder, with each kind of small mirror image."""
+    settings = (recipe.warm_start.encoders or [recipe.model])[0]
+    classifier, images = encoder_and_images(recipe, settings, catalog, hardware, _MIRROR_SIZE)
+    return [(classifier, Images(images.store, images.preprocessing, mirror)) for mirror in MIRRORS]
 
 
 def _names_say_something(recipe: ResolvedRecipe, catalog: Catalog) -> bool:
@@ -90,8 +114,14 @@ def _names_say_something(recipe: ResolvedRecipe, catalog: Catalog) -> bool:
     return True
 
 
-def _index_of(embeddings: Sequence[Embeddings], **options: Any) -> PoolIndex:
-    identity = Identity(cache_key(*(one.encoder for one in embeddings)), embeddings[0].digests)
-    return PoolIndex.build(
-        lambda positions: [one.read(positions) for one in embeddings], len(embeddings[0]), identity, **options
-    )
+def _index_of(embeddings: Sequence[Embeddings], mirrored: Sequence[Embeddings], **options: Any) -> PoolIndex:
+    """The `mirrored` descriptors together count as much as the first encoder's own. That weakens pose, but keeps it."""
+
+    def read(positions: np.ndarray) -> list[Tensor]:
+        first, *others = (one.read(positions) for one in embeddings)
+        if mirrored:
+            first = (first + sum(one.read(positions).float() for one in mirrored) / len(mirrored)) / 2
+        return [first, *others]
+
+    identity = Identity(cache_key(*(one.encoder for one in (*embeddings, *mirrored))), embeddings[0].digests)
+    return PoolIndex.build(read, len(embeddings[0]), identity, **options)

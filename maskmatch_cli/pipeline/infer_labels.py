@@ -57,7 +57,7 @@ def label_pool(
     """Infers labels for the training images `rows` from those among them that have one."""
     own_encoders, catalog = recipe.warm_started and bool(recipe.warm_start.encoders), dataset.catalog
     own = None if own_encoders else [Embeddings(classifier, dataset.images, rows, hardware)]
-    pool = open_pool(recipe, catalog, rows, hardware, own)
+    pool = open_pool(recipe, catalog, rows, hardware, own, mirrors=recipe.warm_start.mirrors is True)
     notice(f"Cross-validating on the given labels, to choose what to trust for {counted(len(rows), 'image')}.")
     positions = np.flatnonzero(dataset.labels[rows] >= 0)
     table, labeled = catalog.images, rows[positions]

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from maskmatch_cli.data.catalog import Catalog
+from maskmatch_cli.data.images import MIRRORS
 from maskmatch_cli.data.reading import Decoded, Decoding, in_parallel, read_item
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.models.build import patch_size, published_config
+from maskmatch_cli.models.build import depth_of, patch_size, published_config
 from maskmatch_cli.pipeline.sizing import fitting_batch, fitting_size
 from maskmatch_cli.recipe.effort import REFIT_VALUES
 from maskmatch_cli.recipe.fields import AUTO
@@ -23,7 +24,8 @@ _USUAL, _LARGEST = 112, 224
 _ENLARGEMENT = 3.5  # pretrained models see small images better when enlarged
 # What a stage may spend, in images of 112 px through one forward pass, on hardware of speed 1.
 _EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 30_000, 18_000
-_REFIT_BUDGET = 24_000  # the method's, where a refit follows
+_REFIT_BUDGET = 36_000  # the method's, where a refit follows; its steps are cheaper
+_MIRRORS_BUDGET = 15_000
 _THOROUGH = 6  # multiplies the budget of every stage that takes steps
 _STUDENT_BUDGET = 50_000  # in training images of 112 px, which cost a small CNN about as much as that pass
 
@@ -51,6 +53,12 @@ def resolve(recipe: Recipe, catalog: Catalog, hardware: Hardware) -> ResolvedRec
     passes = speed * (_USUAL / size) ** 2  # forward passes for each unit of a budget
     if refits:  # the refit does the warm start's work, so all the time goes to the method
         _fill(warm_start, steps=0)
+    if refits and (recipe.model.pretrained or recipe.model.weights):
+        _fill(warm_start, mirrors=len(MIRRORS) * pool <= _MIRRORS_BUDGET * speed)
+        if hardware.device.type != "cuda":  # the lower blocks hardly change in a short run, yet cost as much
+            _fill(train, frozen_blocks=depth_of(recipe.model) // 3)
+    _fill(warm_start, mirrors=None)
+    _fill(train, frozen_blocks=None)
     # Without CUDA, large images get small batches: more steps in the same time, in half the memory.
     batch = 32 if hardware.device.type == "cuda" else 16 if size <= 140 and (speed > 1 or not refits) else 8
     if not recipe.frozen and AUTO in (train["labeled_batch"], train["unlabeled_batch"], warm_start["batch"]):

@@ -5,6 +5,7 @@ import numpy as np
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.engine.loader import BatchLoader
 from maskmatch_cli.engine.loop import Stage
+from maskmatch_cli.errors import UserError
 from maskmatch_cli.methods import build_method
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.models.vit import ViTClassifier
@@ -23,6 +24,11 @@ def build_stages(
         return []
     if recipe.train.image_size and isinstance(classifier, ViTClassifier):
         classifier.accept_size(recipe.train.image_size)
+    # The filters of further bands start at zero, so with such bands the patch embedding has to learn.
+    if recipe.train.frozen_blocks and dataset.images.preprocessing.channels <= 3:
+        if not isinstance(classifier, ViTClassifier):
+            raise UserError(f"train.frozen_blocks needs a plain ViT, which {recipe.model.name} is not. Remove it.")
+        classifier.freeze(int(recipe.train.frozen_blocks))
 
     def stage(name: str, method: MethodSettings, steps: int, batch: int, optimizer: OptimizerSettings) -> Stage:
         loader = BatchLoader(

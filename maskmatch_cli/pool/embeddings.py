@@ -135,7 +135,8 @@ def _encoder_key(classifier: Classifier, images: Images, hardware: Hardware) -> 
     """A hash of all that decides a descriptor, the weights included and the head left out."""
     architecture = classifier.backbone.pretrained_cfg.get("architecture")
     arithmetic = (hardware.precision, "int8") if hardware.int8 else (hardware.precision,)
-    state = xxh3_64(cache_key(_VERSION, architecture, images.preprocessing.fields(), *arithmetic).encode())
+    view = images.preprocessing.fields() | ({"mirror": images.mirror} if images.mirror else {})
+    state = xxh3_64(cache_key(_VERSION, architecture, view, *arithmetic).encode())
     head = {tensor.data_ptr() for tensor in classifier.linear.parameters()} if classifier.linear else set()
     for tensor in classifier.backbone.state_dict().values():
         if tensor.data_ptr() not in head:

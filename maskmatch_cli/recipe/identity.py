@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from maskmatch_cli.recipe.effort import REFIT_KEYS
 from maskmatch_cli.recipe.loading import DATA_PATH_KEYS, Tables
 from maskmatch_cli.recipe.schema import Recipe
 
@@ -16,7 +17,11 @@ _FREE_KEYS = {
 def identity(recipe: Recipe) -> dict[str, Any]:
     """The values that decide what a run learns, by dotted key."""
     values = _flatten(recipe.tables() | ({} if recipe.named else {"names": {}}))
-    unused = {"train.steps", "train.refit", "train.image_size", "warm_start.steps"} if recipe.frozen else set()
+    unused = (
+        {"train.steps", "train.refit", "train.image_size", "train.frozen_blocks", "warm_start.steps"}
+        if recipe.frozen
+        else set()
+    )
     # Keys are left out while they mean what earlier releases did, so that those runs keep their folders' names.
     unused |= {key for key, old in (("train.effort", "normal"), ("train.refit", False)) if values.get(key) == old}
     return {key: value for key, value in values.items() if key not in _FREE_KEYS | unused}
@@ -37,8 +42,7 @@ def with_stored_autos(recipe: Recipe, stored: Recipe, keys: list[str] | None = N
     del known["train.device"], known["train.precision"]
     if keys is not None:
         known = {key: value for key, value in known.items() if key in keys}
-    if stored.train.image_size is None and stored.train.refit is not None:  # it trains at the model's own size
-        known["train.image_size"] = None
+    known |= {f"{name}.{key}": None for name, key in REFIT_KEYS if getattr(getattr(stored, name), key) is None}
     if stored.train.refit is None:  # a release up to 0.4.0 began it
         known["train.refit"] = None
 

@@ -45,7 +45,7 @@ class MaskMatchSettings(SemiSupervisedTable):
     lambda_sdt: Weight = 0.5
     momentum: Average = AUTO
     initial_threshold: Literal["one", "uniform"] = "one"
-    mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    mask_ratio: Annotated[float, Field(gt=0, lt=1)] | Auto = 0.3
     normalize_pixels: bool | Auto = False
     decoder_depth: Annotated[Count, Field(le=64)] | Auto = 4
     decoder_width: Annotated[Size, Field(multiple_of=32)] | None = None

@@ -99,6 +99,7 @@ class TrainSettings(Table):
     steps: Steps | Auto = AUTO
     refit: bool | Auto | None = None
     image_size: ImageSize | Auto | None = None
+    frozen_blocks: Annotated[int, Field(ge=0, le=1000)] | Auto | None = None
     labeled_batch: Batch | Auto = AUTO
     unlabeled_batch: Batch | Auto = AUTO
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]{1,2})?)$")] = "auto"
@@ -119,6 +120,7 @@ class TrainSettings(Table):
 class WarmStartSettings(Table):
     enabled: bool = True
     encoders: list[EncoderSettings] = Field(default_factory=list)
+    mirrors: bool | Auto | None = None
     steps: Steps | Auto = AUTO
     batch: Batch | Auto = AUTO
     lr: Annotated[Positive, Field(le=1)] = 5e-5

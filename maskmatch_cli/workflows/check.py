@@ -29,9 +29,10 @@ from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.outputs import Output
 from maskmatch_cli.pipeline.cost import pool_seconds, seconds_a_call
 from maskmatch_cli.pipeline.describe import data_facts, describe_plan
+from maskmatch_cli.pipeline.embed import encoder_and_images, mirrored_views
 from maskmatch_cli.pipeline.evaluation import sample_rows
 from maskmatch_cli.pipeline.heads import HEAD_IMAGES
-from maskmatch_cli.pipeline.open_data import open_dataset, open_images
+from maskmatch_cli.pipeline.open_data import open_dataset
 from maskmatch_cli.pipeline.provenance import inherited_images
 from maskmatch_cli.pipeline.rejection import EMBEDDED_FOR_REJECTION
 from maskmatch_cli.pipeline.resolve import resolve
@@ -100,10 +101,10 @@ def _frozen_seconds(recipe: ResolvedRecipe, dataset: Dataset, classifier: Classi
             images += len(held_out) + min(len(dataset.pool), HEAD_IMAGES if recipe.refits else EMBEDDED_FOR_REJECTION)
     seconds = images * _image_seconds(classifier, dataset.images, hardware) if images else 0.0
     encoders = [*recipe.warm_start.encoders, *([EncoderSettings(**SIGLIP)] if recipe.named else ())]
-    for encoder in encoders if recipe.warm_started else ():
-        pictures = open_images(dataset.catalog, recipe.data, encoder)[0]
-        torch.manual_seed(recipe.seed)
-        embedder = pretrained_classifier(encoder, pictures.preprocessing, 0).place(hardware.device)
+    views = mirrored_views(recipe, dataset.catalog, hardware) if recipe.warm_start.mirrors else []
+    if recipe.warm_started:
+        views += [encoder_and_images(recipe, encoder, dataset.catalog, hardware) for encoder in encoders]
+    for embedder, pictures in views:
         if missing := count_missing(embedder, pictures, pool, hardware):
             seconds += missing * _image_seconds(embedder, pictures, hardware)
     if not len(pool) or (recipe.model.head == "random" and not recipe.frozen):
