@@ -7,17 +7,20 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import TINY, assert_same_run, metrics, photo_folder, sets, weights
+from helpers import TINY, assert_same_run, dataset_of, metrics, photo_folder, sets, weights
 from timm.layers import resample_abs_pos_embed
 from torch.testing import assert_close
 
 import maskmatch_cli
 from maskmatch_cli.data.catalog import build_catalog
-from maskmatch_cli.data.images import Images
+from maskmatch_cli.data.images import MIRRORS, Images
 from maskmatch_cli.devices.hardware import Hardware
+from maskmatch_cli.inference.batches import Inference
+from maskmatch_cli.models.build import empty_classifier
 from maskmatch_cli.models.vit import ViTClassifier
 from maskmatch_cli.pipeline import refit, training
 from maskmatch_cli.pipeline.resolve import resolve
+from maskmatch_cli.pool.embeddings import Embeddings
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.runs.checkpoint import HeadTargets
 
@@ -148,3 +151,25 @@ def test_supervised_with_a_refit_learns_the_inferred_labels():
 )
 def test_what_cannot_be_refitted_is_refused(cli, overrides, message):
     assert message in cli("train", photo_folder(Path("p")), *sets(overrides), code=2).err
+
+
+def test_frozen_blocks_stay_and_mirror_images_are_embedded_once(monkeypatch):
+    root, embedded, descriptors = photo_folder(Path("p"), test=2), [], Inference.descriptors
+    overrides = TINY | {"train.frozen_blocks": 2, "warm_start.mirrors": True, "warm_start.steps": 0}
+    start = weights(maskmatch_cli.train(root, "start", overrides | {"train.effort": "quick"}).folder)
+    monkeypatch.setattr(Inference, "descriptors", lambda own, x: embedded.append(len(x)) or descriptors(own, x))
+    run = maskmatch_cli.train(root, "again", overrides | {"train.effort": "quick"})
+    assert not embedded and run.summary["test_error"] == 0
+    tuned = weights(maskmatch_cli.train(root, "tuned", overrides).folder)
+    changed = {name.split(".")[1] for name in tuned if "blocks" in name and not torch.equal(tuned[name], start[name])}
+    assert changed == {"2", "3", "4", "5"} and torch.equal(tuned["pos_embed"], start["pos_embed"])
+
+
+def test_each_mirror_has_embeddings_of_its_own():
+    dataset, hardware = dataset_of(photo_folder(Path("p"))), Hardware.choose("cpu", "fp32")
+    store, preprocessing = dataset.images.store, dataset.images.preprocessing
+    classifier = empty_classifier(load_recipe("p", TINY).model, preprocessing, 3)
+    views = [Images(store, preprocessing, mirror) for mirror in (None, *MIRRORS)]
+    assert torch.equal(views[1].take(dataset.pool), views[0].take(dataset.pool).flip(3))
+    features = [Embeddings(classifier, view, dataset.pool, hardware).features() for view in views]
+    assert len(torch.stack(features).unique(dim=0)) == 4

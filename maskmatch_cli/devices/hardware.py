@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,13 +84,12 @@ class Hardware:
     @contextmanager
     def inference(self) -> Iterator[None]:
         """As `autocast`, but fp32 means fp32: CUDA's convolutions would otherwise take TF32."""
-        before = torch.backends.cudnn.allow_tf32
-        torch.backends.cudnn.allow_tf32 = False
-        try:
-            with self.autocast():
-                yield
-        finally:
-            torch.backends.cudnn.allow_tf32 = before
+        with ExitStack() as stack:
+            if self.device.type == "cuda":
+                stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+                torch.backends.cudnn.allow_tf32 = False
+            stack.enter_context(self.autocast())
+            yield
 
     def card_memory(self) -> int | None:
         """A CUDA card's total bytes. What is free would differ from run to run."""

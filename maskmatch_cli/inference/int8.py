@@ -15,7 +15,7 @@ from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.models.vit import ViTClassifier
 
 _NARROWEST = 192  # narrower products are too small to gain
-_IMAGES = 4
+_IMAGES, _TOKENS = 4, 1024  # the most that set the scales
 _HEADROOM = 1.3  # real images reach larger values than the generated ones
 _MOST_ERROR = 0.1  # as a share of a layer's output. A layer that int8 would change more stays as it is
 _GELU_MINIMUM = -0.17
@@ -106,8 +106,11 @@ def quantize_blocks(classifier: Classifier, dtype: torch.dtype) -> None:
     """Replaces those blocks of a plain ViT that gain from int8 and bear it."""
     if not isinstance(classifier, ViTClassifier) or classifier.backbone.embed_dim < _NARROWEST:
         return
-    images = generated_images(_IMAGES, len(classifier.mean), classifier.grid * classifier.patch_size)
+    count = min(max(_TOKENS // classifier.grid**2, 1), _IMAGES)
+    images = generated_images(count, len(classifier.mean), classifier.grid * classifier.patch_size)
     inputs, blocks = layer_inputs(classifier, images), classifier.backbone.blocks
+    if not all(values.sum().isfinite() for values in inputs.values()):  # a model that training has ruined
+        return
     # The first block is left out: it sees raw pixels, whose range no generated image foretells.
     for index, block in list(enumerate(blocks))[1:]:
         if is_plain(block) and (quantized := Int8Block(block, inputs, dtype)).accurate:

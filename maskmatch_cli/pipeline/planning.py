@@ -93,10 +93,9 @@ def _plan(
     hardware: Hardware,
 ) -> Plan:
     if isinstance(recipe.method, DistillSettings):
-        taught, foreign = map(torch.from_numpy, teacher_labels(recipe.method, dataset, hardware))
-        return Plan(
-            (~foreign).nonzero()[:, 0], taught[~foreign], foreign=foreign.nonzero()[:, 0] if foreign.any() else None
-        )
+        taught, foreign = teacher_labels(recipe.method, dataset, hardware)
+        rows = torch.from_numpy(np.delete(np.arange(len(dataset.pool)), [] if foreign is None else foreign))
+        return Plan(rows, taught[rows], foreign=foreign)
     uncertainty = torch.from_numpy(labels.uncertainty) if labels and recipe.warm_started else None
     if not labels or probabilities is None:
         positions = np.searchsorted(dataset.pool, dataset.labeled)

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from maskmatch_cli.data.dataset import Dataset
 from maskmatch_cli.data.images import Images
@@ -17,8 +19,8 @@ from maskmatch_cli.recipe.methods import DistillSettings
 from maskmatch_cli.runs.checkpoint import open_checkpoint
 
 
-def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardware) -> tuple[np.ndarray, np.ndarray]:
-    """Probabilities [pool, C], and a mask of the images that it rejects. A labelled image keeps its label."""
+def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardware) -> tuple[Tensor, Tensor | None]:
+    """Probabilities [pool, C], and the positions that it rejects, if it can. A labelled image keeps its label."""
     teacher, catalog = Model(open_checkpoint(Path(settings.teacher)), hardware), dataset.catalog
     if settings.teacher_hash != teacher.checkpoint.weights_hash():
         raise UserError(f"method.teacher: {settings.teacher} has other weights now. Set method.teacher_hash=auto.")
@@ -29,9 +31,8 @@ def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardwa
     embeddings = Embeddings(teacher.classifier, images, dataset.pool, hardware)
     probabilities, given = embeddings.logits(teacher.classifier).softmax(1).numpy(), dataset.labels[dataset.pool]
     probabilities[given >= 0] = np.eye(len(catalog.classes))[given[given >= 0]]
-    rejected = np.zeros(len(given), bool)
-    if rejection := teacher.checkpoint.rejection:
-        for part in chunks(len(given)):
-            scores = unknown_scores(embeddings.features(part), rejection.known, rejection.unknown)
-            rejected[part] = scores > rejection.threshold
-    return probabilities, rejected & (given < 0)
+    if not (rejection := teacher.checkpoint.rejection):
+        return torch.from_numpy(probabilities), None
+    scores = [unknown_scores(embeddings.features(at), rejection.known, rejection.unknown) for at in chunks(len(given))]
+    rejected = (torch.cat(scores) > rejection.threshold) & torch.from_numpy(given < 0)
+    return torch.from_numpy(probabilities), rejected.nonzero()[:, 0]
