@@ -113,15 +113,14 @@ def test_files_that_are_no_checkpoint(cli, trained):
 
 @pytest.mark.parametrize(("kind", "out"), [("onnx", "model.onnx"), ("timm", "model")])
 def test_exports_give_the_same_labels_by_the_docs_alone(cli, trained, hard, kind, out):
+    images = [hard, trained.photos / "cat"]
     if kind == "timm":  # it is exact only for a head on the final features
         trained = maskmatch_cli.train(trained.photos, "run", TINY | {"train.refit": False})
     cli("export", trained.checkpoint, "--format", kind, "--out", out)
     snippets = re.findall(r"```python\n(.*?)```", (DOCS / "deploy.md").read_text(), re.DOTALL)
     loader = next(code for code in snippets if "def preprocess" in code)
     program = next(code for code in snippets if f"import {kind}" in code)
-    predictions = maskmatch_cli.predict(
-        trained.checkpoint, [hard, trained.photos / "cat"], always_answer=kind == "timm"
-    )
+    predictions = maskmatch_cli.predict(trained.checkpoint, images, always_answer=kind == "timm")
     script = f"import sys\nsys.modules['maskmatch_cli'] = None\n{loader}\n{program}"
     command = [sys.executable, "-c", script, *(prediction.path for prediction in predictions)]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()

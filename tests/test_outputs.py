@@ -21,7 +21,7 @@ def predict(cli, trained):
 def test_predictions_that_were_added_to_stay(predict, forget):
     predict("out.csv"), predict("out.json")
     Path("out.csv").write_text(Path("out.csv").read_text().replace("\n", ",note\n"))
-    Path("out.json").write_text(Path("out.json").read_text().replace("null}", 'null, "note": 1}'))
+    Path("out.json").write_text(Path("out.json").read_text().replace('"ok"}', '"ok", "note": 1}'))
     if forget:
         shutil.rmtree(".cache")
     assert "left alone" in predict("out.csv", 2) and "left alone" in predict("out.json", 2)

@@ -177,7 +177,7 @@ def test_a_held_out_class_without_training_labels_counts_as_wrong(cli, p):
         result = cli("train", p, "--effort", effort, "--out", effort, *sets(), "--json")
         assert "count as wrong: zebra" in result.err and result.json["test_error"] >= 50
     scores = cli("eval", "normal", "--json").json
-    assert scores["per_class"][-1] == {"class": "zebra", "count": 2, "error": 100}
+    assert scores["per_class"][-1].items() >= {"class": "zebra", "count": 2, "error": 100, "recall": 0}.items()
     assert scores["error"] == result.json["test_error"] and "zebra" in cli("eval", "normal").out
     cli("report", "normal", "--html", "r.html")
     assert "zebra" in Path("r.html").read_text()

@@ -50,7 +50,7 @@ def test_a_new_method_or_preset_discards_its_inherited_table():
         ("method.name=fixmach", "Did you mean 'fixmatch'?"),
         ("train.steps=many", "train.steps: is 'many', but should be a valid integer or be 'auto'."),
         ("train.steps=0", "train.steps: is 0, but should be greater than or equal to 1"),
-        ("method.mask_ratio=1.5", "method.mask_ratio: is 1.5, but should be less than 1."),
+        ("method.mask_ratio=1.5", "method.mask_ratio: is 1.5, but should be less than 1 or be 'auto'."),
         ("optimizer.lr=nan", "finite"),
         ("model.patch_size=5", "multiple of patch_size"),
         ("warm_start.encoders=[{nmae='x'}]", "warm_start.encoders.nmae: unknown key. Did you mean 'name'?"),
