@@ -21,6 +21,11 @@ from suite import SETS, read_labels
 
 import maskmatch_cli
 from maskmatch_cli.console import stderr
+from maskmatch_cli.data.catalog import build_catalog
+from maskmatch_cli.devices.hardware import Hardware
+from maskmatch_cli.pipeline.embed import open_pool
+from maskmatch_cli.pipeline.open_data import open_dataset
+from maskmatch_cli.pool.missed import Hierarchy
 from maskmatch_cli.recipe.loading import parse_overrides
 from maskmatch_cli.runs.folder import RunFolder
 
@@ -44,6 +49,16 @@ def on_test_images(run) -> dict[str, float]:
     rejected, labels = arrays["test_rejected"], arrays["test_labels"]
     by_class = [rejected[labels == label].mean() for label in np.unique(labels) if (labels == label).sum() >= 20]
     return {"error": run.summary["test_error"], "true": 100 * rejected.mean(), "class": 100 * max(by_class, default=0)}
+
+
+def offered_first(run, truth: dict[Path, str], source: Path) -> dict[str, bool]:
+    """For each class: without its labels, whether it makes up most of the first group that is offered as missed."""
+    recipe = RunFolder(run.folder).read_recipe()
+    dataset = open_dataset(build_catalog(recipe.data, recipe.seed), recipe)
+    hierarchy = Hierarchy(open_pool(recipe, dataset.catalog, dataset.pool, Hardware.choose()).index)
+    classes = np.array([truth[(source / name).resolve()] for name in dataset.catalog.names(dataset.pool)])
+    groups = {name: hierarchy.missed((dataset.labels[dataset.pool] >= 0) & (classes != name)) for name in set(classes)}
+    return {name: bool(found) and (classes[found[0]] == name).mean() > 0.5 for name, found in groups.items()}
 
 
 def measure(folder: Path, name: str, seed: int, overrides: dict, runs: Path, with_classes: bool) -> dict[str, float]:
@@ -75,9 +90,8 @@ def measure(folder: Path, name: str, seed: int, overrides: dict, runs: Path, wit
     result["blurred"] = share_rejected(clean, [frame.filter(ImageFilter.GaussianBlur(8)) for frame in frames])
     gone = generator.choice(sorted(set(given.values())))
     rest = {path: label for path, label in given.items() if label != gone}
-    groups = train(source, rest, runs / f"{stem}-missed", overrides).summary["missed_classes"]
-    offered = [pool[(source / path).resolve()] for path in (groups[0] if groups else ())]
-    result["missed class offered"] = 100 * (offered.count(gone) > len(offered) / 2)
+    offered = offered_first(clean, pool, source)
+    result |= {"missed class": 100 * offered[gone], "...over all classes": 100 * np.mean(list(offered.values()))}
     unseen = train(source, rest, runs / f"{stem}-unseen", overrides, [path for path in pool if pool[path] == gone])
     arrays = RunFolder(unseen.folder).read_diagnostics()
     result["unseen class"] = 100 * arrays["test_rejected"][arrays["test_labels"] >= len(arrays["classes"])].mean()

@@ -9,7 +9,7 @@ from maskmatch_cli.pool.index import PoolIndex
 
 _SAMPLE = 3000
 _FEWEST_IMAGES = 5
-_LEAST_EXPECTED = 2  # a group is offered if labels drawn at random would have fallen into it this often
+_LEAST_EXPECTED = 1  # a group is offered if labels drawn at random would have fallen into it this often
 _OFFERED = 3
 
 

@@ -15,11 +15,11 @@ FEWEST_IMAGES = 12  # fewer do not show how far apart a class's own images lie
 MOST_UNKNOWN = 500
 _SAMPLE = 4000
 _STORED_BYTES = 4_000_000
-_START_SHARE, _ROUNDS = 0.7, 5
-_USUAL_SHARE = 0.98  # of the known images' own scores; this quantile is the usual distance
+_START_SHARE, _ROUNDS = 0.8, 5
+_USUAL_SHARE = 0.985  # of the known images' own scores; this quantile is the usual distance
 # As multiples of the usual distance. Images that differ little from each other leave room for a wide margin, as
 # unrelated ones lie beyond `_UNRELATED`. Varied images leave none.
-_JOINING, _JOINING_IF_ALIKE, _REJECTING_IF_ALIKE = 1.15, 2.0, 1.3
+_JOINING, _JOINING_IF_ALIKE, _REJECTING_IF_ALIKE = 1.25, 2.0, 1.3
 _UNRELATED = 0.5
 
 

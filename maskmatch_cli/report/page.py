@@ -32,7 +32,7 @@ def write_page(folders: Sequence[RunFolder], output: Output) -> None:
     page = templates.get_template("page.html").render(
         mark=MARK,
         runs=[_run(folder, history) for folder, history in zip(folders, logs, strict=True)],
-        charts=_drawn(comparison_charts(logs)),
+        charts=_drawn(comparison_charts(logs)) if any(log.records and log.records[-1]["step"] for log in logs) else {},
     )
     output.write(page.encode(errors="backslashreplace"))
 
