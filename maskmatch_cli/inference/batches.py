@@ -16,8 +16,8 @@ from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.runs.checkpoint import Rejection
 
 # Answers are computed again in fp32 if the best two logits are this close, or the score is within this share of the
-# threshold. The second pair is for descriptors that were computed in fp32, and rounded only by the cache.
-_MARGINS, _CACHE_MARGINS = (0.5, 0.05), (0.01, 0.005)
+# threshold. Cached descriptors are rounded even where they were computed in fp32.
+_MARGINS = {"int8": (1.0, 0.05), "fp16": (0.5, 0.05), "bf16": (0.5, 0.05), "fp32": (0.01, 0.005)}
 _PIXELS_A_BATCH = {"cpu": 2**19, "other": 2**23}  # a CPU is fastest while activations fit its cache
 _BATCHES_A_CHUNK = 16
 _PIXELS_WORTH_INT8 = 2**22  # quantizing a model takes as long as it saves on these
@@ -66,7 +66,7 @@ class Inference:
         Lower precision is several times faster, and this keeps its answers those of an exported model.
         """
         exact, excess = self.hardware.exact(), self._excess(features)
-        tie, near = _CACHE_MARGINS if self.hardware == exact else _MARGINS
+        tie, near = _MARGINS["int8" if self.hardware.int8 else self.hardware.precision]
         first, second = logits.topk(2).values.unbind(1)
         close = (~(first - second >= tie) | (excess.abs() < near)).nonzero()[:, 0]
         for rows in close.split(_BATCHES_A_CHUNK * 4) if len(close) else ():
