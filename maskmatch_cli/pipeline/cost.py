@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 
 from maskmatch_cli.pipeline.heads import HEAD_IMAGES
+from maskmatch_cli.pool.graph import product
 from maskmatch_cli.pool.index import index_width
 from maskmatch_cli.pool.space import LARGEST_CORE
 
@@ -36,7 +37,7 @@ def pool_seconds(images: int, labels: int, classes: int, features: int, heads: i
     if images >= 10 * labels:  # spreading: five trials, with free and with equal sizes, in up to two spaces
         columns = 10 * min(spaces, 2) * classes
         dense += 24 * columns * core * width
-        on_graph += 100 * columns * core * _EDGES
+        on_graph += 65 * columns * core * _EDGES
     return _OTHER_WORK * (dense / _dense_rate() + on_graph / _sparse_rate())
 
 
@@ -48,5 +49,6 @@ def _dense_rate() -> float:
 
 def _sparse_rate() -> float:
     values = np.ones((10_000, 128), np.float32)
-    graph = sparse.random_array((len(values),) * 2, density=_EDGES / len(values), format="csr", dtype=np.float32)
-    return graph.nnz * values.shape[1] / seconds_a_call(lambda: graph @ values)
+    columns = np.random.default_rng(0).integers(len(values), size=len(values) * _EDGES)
+    graph = sparse.csr_array((np.ones(len(columns), np.float32), columns, np.arange(len(values) + 1) * _EDGES))
+    return graph.nnz * values.shape[1] / seconds_a_call(lambda: product(graph, values))

@@ -34,13 +34,13 @@ class Graph:
         """From values of the nodes [m, K] to those of all images [n, K]."""
         if self.outer is None:
             return values
-        result = self.outer @ values
+        result = product(self.outer, values)
         result[self.core] = values
         return result
 
     def neighbour_mean(self, values: np.ndarray) -> np.ndarray:
         """[n, K], as `values`."""
-        return self.for_all(self.walk @ self.of_core(values))
+        return self.for_all(product(self.walk, self.of_core(values)))
 
     def including(self, positions: np.ndarray) -> tuple["Graph", np.ndarray]:
         """A graph in which these images are nodes too, and each of its nodes' position in the pool."""
@@ -57,7 +57,8 @@ class Graph:
         """The sum of 0 to `steps` random-walk steps applied to `sources` [m, K]."""
         values = sources
         for _ in range(steps):
-            values = self.walk @ values + sources
+            values = product(self.walk, values)
+            values += sources
         return values
 
     def smooth(self, values: np.ndarray, share: float, steps: int) -> np.ndarray:
@@ -65,10 +66,11 @@ class Graph:
         result = self.of_core(values)
         own = (1 - share) * result
         for _ in range(steps):
-            result = share * (self.walk @ result) + own
+            result = product(self.walk, result, share)
+            result += own
         if self.outer is None:
             return result
-        everyone = share * (self.outer @ result) + (1 - share) * values
+        everyone = product(self.outer, result, share) + (1 - share) * values
         everyone[self.core] = result
         return everyone
 
@@ -79,6 +81,15 @@ class Graph:
         leaving = np.bincount(starts, self.walk.data * (starts != labels[self.walk.indices]))
         sizes = np.bincount(labels)
         return float((leaving[sizes > 0] / sizes[sizes > 0]).mean())
+
+
+def product(matrix: sparse.csr_array, values: np.ndarray, factor: float = 1.0) -> np.ndarray:
+    """`factor * matrix @ values` in float32. As a weighted sum of rows, torch computes it far faster than SciPy."""
+    columns, starts = (torch.from_numpy(part).long() for part in (matrix.indices, matrix.indptr))
+    weights, rows = factor * torch.from_numpy(matrix.data).float(), torch.from_numpy(values).float().contiguous()
+    return F.embedding_bag(
+        columns, rows, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+    ).numpy()
 
 
 def build_graph(vectors: Tensor) -> Graph:

@@ -70,10 +70,10 @@ def spread_labels(index: PoolIndex, given: Labels, balanced: bool | None = None)
     images_a_label = len(index) / len(given.values)
     if images_a_label < _SPREAD_FROM:
         return {}
-    scores, cuts = {}, []
+    scores, cuts, kinds = {}, [], (False, True) if balanced is None else (balanced,)
     for name, space in index.main_spaces().items():
-        for equal in (False, True) if balanced is None else (balanced,):
-            scores[f"spread/{name}/{'equal' if equal else 'free'}"] = result = spread(space, given, equal)
+        for equal, result in zip(kinds, spread(space, given, kinds), strict=True):
+            scores[f"spread/{name}/{'equal' if equal else 'free'}"] = result
             # Features that do not suit the classes, or equal sizes for unequal classes, cut through clusters.
             cuts.append(space.graph.cut(result.pool.argmax(1).numpy()) + 1e-3)
     ratio = images_a_label / _IMAGES_A_LABEL

@@ -1,6 +1,7 @@
 """Cheap predictors of the pool's classes. Each also scores every labelled image without the help of its own label."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -99,31 +100,45 @@ def ridge(vectors: Tensor, labels: Labels, trusted: np.ndarray, penalty: float) 
     return _standardised(pool, held_out / others.clamp(min=1) ** _CLASS_SIZE_EXPONENT)
 
 
-def spread(space: Space, labels: Labels, balanced: bool) -> Scores:
-    """Label spreading: Poisson learning (Calder et al., 2020), refined by self-training, over four folds."""
+def spread(space: Space, labels: Labels, balanced: Sequence[bool]) -> list[Scores]:
+    """Label spreading: Poisson learning (Calder et al., 2020), refined by self-training, over four folds.
+
+    There is one result for each of `balanced`, which says whether the classes are pulled to equal sizes.
+    """
     graph, nodes = space.graph.including(labels.positions)
     order = np.argsort(nodes)
     labels = labels._replace(positions=order[np.searchsorted(nodes, labels.positions, sorter=order)])
     vectors, folds = space.vectors(0.5, nodes), labels.folds(_FOLDS)
     gram = vectors.T @ vectors
     inverse = torch.linalg.inv(gram + (_SPREAD_PENALTY * gram.diagonal().mean() + 1e-6) * torch.eye(len(gram)))
-    held_out = np.empty((len(folds), labels.classes), np.float32)
+
+    def refined(scores: np.ndarray, known: list[Labels], equal: bool) -> np.ndarray:
+        for _ in range(_ROUNDS):
+            targets = torch.from_numpy(_targets(scores, known, equal)).flatten(1)
+            mean = targets.mean(0)
+            # The graph sees near neighbours only. A linear fit sees whole classes, and corrects stray clusters.
+            fitted = torch.addmm(mean, vectors, inverse @ (vectors.T @ targets.sub_(mean)))
+            scores = graph.smooth(fitted.numpy(), _SMOOTHING, _SMOOTHING_STEPS).reshape(scores.shape)
+        return scores
+
+    held_out = np.empty((len(balanced), len(folds), labels.classes), np.float32)
     # The last trial leaves no label out. Trials run together, as reading the vectors costs more than using them.
     groups = math.ceil((_FOLDS + 1) * len(vectors) * labels.classes / _SCORES_AT_ONCE)
     for trials in np.array_split(np.arange(_FOLDS + 1), min(groups, _FOLDS + 1)):
         known = [labels.where(folds != trial) for trial in trials]
-        scores = _poisson(graph, known)
-        for _ in range(_ROUNDS):
-            targets = torch.from_numpy(_targets(scores, known, balanced)).flatten(1)
-            mean = targets.mean(0)
-            # The graph sees near neighbours only. A linear fit sees whole classes, and corrects stray clusters.
-            fitted = vectors @ (inverse @ (vectors.T @ (targets - mean))) + mean
-            scores = graph.smooth(fitted.numpy(), _SMOOTHING, _SMOOTHING_STEPS).reshape(scores.shape)
+        start = _poisson(graph, known)
+        results = np.stack([refined(start, known, equal) for equal in balanced])  # [B, m, T, C]
         for column, trial in enumerate(trials):
-            held_out[folds == trial] = scores[labels.positions[folds == trial], column]
-    pool = space.graph.for_all(scores[: len(space.graph.degree), -1].copy())
-    pool[nodes] = scores[:, -1]
-    return _standardised(torch.from_numpy(pool), torch.from_numpy(held_out))
+            held_out[:, folds == trial] = results[:, :, column][:, labels.positions[folds == trial]]
+
+    def for_pool(scores: np.ndarray) -> Tensor:
+        pool = space.graph.for_all(scores[: len(space.graph.degree)].copy())
+        pool[nodes] = scores
+        return torch.from_numpy(pool)
+
+    return [
+        _standardised(for_pool(one[:, -1]), torch.from_numpy(own)) for one, own in zip(results, held_out, strict=True)
+    ]
 
 
 def _poisson(graph: Graph, trials: list[Labels]) -> np.ndarray:
@@ -142,9 +157,12 @@ def _targets(scores: np.ndarray, trials: list[Labels], balanced: bool) -> np.nda
     pseudo_labels = scores.argmax(2)
     for column, known in enumerate(trials):
         pseudo_labels[known.positions, column] = known.values
-    targets = np.eye(scores.shape[2], dtype=np.float32)[pseudo_labels]
+    shares = np.stack([np.bincount(column, minlength=scores.shape[2]) for column in pseudo_labels.T]) / len(scores)
     # Dividing by a class's size pulls the sizes together. Its root only keeps small classes from vanishing.
-    return targets / targets.mean(0).clip(1e-9) ** (1 if balanced else 0.5)
+    values = np.take_along_axis(shares.T, pseudo_labels, 0) ** (-1 if balanced else -0.5)
+    targets = np.zeros_like(scores)
+    np.put_along_axis(targets, pseudo_labels[..., None], values[..., None], 2)
+    return targets
 
 
 def _standardised(pool: Tensor, held_out: Tensor) -> Scores:

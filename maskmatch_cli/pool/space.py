@@ -14,7 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from maskmatch_cli.cache import Arrays
-from maskmatch_cli.pool.graph import Graph, build_graph, outer_weights
+from maskmatch_cli.pool.graph import Graph, build_graph, outer_weights, product
 from maskmatch_cli.pool.reduction import Projection, Reader, Weighting, fit_projection
 
 LARGEST_CORE = 50_000
@@ -77,7 +77,7 @@ def extend_space(earlier: Arrays, places: np.ndarray, read: Reader, count: int, 
         own = projection.coordinates(read, part, weighting)
         outer.append(outer_weights(_whitened(own, projection.singular, 0.5), nodes))
         mixed = _whitened(own, projection.singular, 0.25).lerp_(
-            torch.from_numpy(outer[-1] @ smoothed_nodes), _SMOOTHING
+            torch.from_numpy(product(outer[-1], smoothed_nodes)), _SMOOTHING
         )
         coordinates[part], smoothed[part] = own.half(), F.normalize(mixed, dim=1).half()
     rows = sparse.vstack(outer, "csr")[np.argsort(np.append(places, new))]
