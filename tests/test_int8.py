@@ -23,6 +23,7 @@ def classifier():
     with torch.no_grad():
         for parameter in classifier.parameters():
             parameter += 0.02 * torch.randn_like(parameter)
+        classifier.linear.weight *= 10  # logits of a trained model's size
     return classifier
 
 

@@ -34,7 +34,7 @@ def cluster(axis, count, noise=0.06, seed=0):
 
 
 def rejected(rejection, features):
-    return float((unknown_scores(features, rejection.known, rejection.unknown) > rejection.threshold).float().mean())
+    return float((unknown_scores(features, *rejection.references()) > rejection.threshold).float().mean())
 
 
 def fitted(features, classes=None, groups=None, unknown=NONE):
@@ -189,3 +189,22 @@ def test_an_int8_export_that_disagrees_is_not_written(cli, trained, monkeypatch)
     assert "50.0%" in cli("export", trained.checkpoint, "--out", "m.onnx", "--precision", "int8", code=1).err
     assert not Path("m.onnx").exists()
     assert "does not reject" in cli("export", trained.checkpoint, "--format", "timm", "--out", "m").out
+
+
+def test_a_fine_tuned_model_rejects_junk_that_lies_along_its_class_axes():
+    def images(count, seed):
+        features = cluster(0, count, 0.02, seed)
+        features[:, 1:6] += torch.randn(count, 5, generator=torch.Generator().manual_seed(seed))
+        return features
+
+    foreign, groups = images(200, 1) + 0.3 * torch.eye(32)[20], np.full(800, -1)
+    plain, whitened = (fit_rejection(images(800, 0), groups, groups, NONE, 0, tuned) for tuned in (False, True))
+    assert rejected(whitened, foreign) > rejected(plain, foreign) + 0.1 and rejected(whitened, images(500, 2)) < 0.05
+
+
+def test_a_whitened_export_gives_the_checkpoints_statuses(cli):
+    run = maskmatch_cli.train(photo_folder(Path("p"), unlabeled=70), "run", TINY)
+    assert load_checkpoint(run.checkpoint).rejection.whitening is not None
+    junk("p/unlabeled", count=40)
+    assert cli("export", "run", "--out", "m.onnx", "--precision", "int8", "--json").json["agreement"] > 0.9
+    assert {p.status for p in maskmatch_cli.predict("run", junk("new"))} == {"unknown"}

@@ -81,9 +81,9 @@ class Inference:
         return unknown_scores(features, *self._references) / self._rejection.threshold - 1
 
     @cached_property
-    def _references(self) -> tuple[Tensor, Tensor]:
+    def _references(self) -> tuple[Tensor, Tensor, Tensor | None]:
         assert self._rejection
-        return self._rejection.known.float(), self._rejection.unknown.float()
+        return self._rejection.references()
 
     def _batched(
         self, compute: Callable[[Classifier, Tensor], tuple[Tensor, ...]], images: Tensor, hardware: Hardware

@@ -37,7 +37,7 @@ class Exported(nn.Module):
         logits, features = self.classifier.outputs(images)
         if not self.rejection:
             return (logits,)
-        return logits, unknown_scores(features, self.rejection.known, self.rejection.unknown)
+        return logits, unknown_scores(features, *self.rejection.references())
 
 
 def onnx_output(out: Path) -> Output:

@@ -8,9 +8,9 @@ NEIGHBOURS = 3
 _UNKNOWN_WEIGHT = 3
 
 
-def unknown_scores(features: Tensor, known: Tensor, unknown: Tensor) -> Tensor:
-    """For final features [n, D]. `known` [R, D] and `unknown` [U, D] are unit vectors."""
-    vectors = F.normalize(features.float(), dim=1)
+def unknown_scores(features: Tensor, known: Tensor, unknown: Tensor, whitening: Tensor | None = None) -> Tensor:
+    """For final features [n, D]. `known` [R, D] and `unknown` [U, D] are unit vectors, after any `whitening`."""
+    vectors = F.normalize(features.float() if whitening is None else features.float() @ whitening, dim=1)
     return scores_from(1 - vectors @ known.float().T, 1 - vectors @ unknown.float().T)
 
 

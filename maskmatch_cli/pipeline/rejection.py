@@ -20,11 +20,16 @@ def foreign_among(embeddings: Embeddings, labeled: np.ndarray, unknown_rows: np.
 
 
 def learn_rejection(
-    classifier: Classifier, dataset: Dataset, sample: np.ndarray | None, foreign: Tensor | None, hardware: Hardware
+    classifier: Classifier,
+    dataset: Dataset,
+    sample: np.ndarray | None,
+    foreign: Tensor | None,
+    tuned: bool,
+    hardware: Hardware,
 ) -> Rejection | None:
     """`sample` and `foreign` are positions in the pool: of images that are embedded already, and of those of no class.
 
-    Either is None if the run has not chosen them.
+    Either is None if the run has not chosen them. `tuned` says whether the encoder has taken steps.
     """
     pool, labeled = dataset.pool, dataset.labels[dataset.pool] >= 0
     if sample is None:
@@ -41,7 +46,7 @@ def learn_rejection(
     rows, predicted = pool[sample[kept]], embeddings.logits(classifier).argmax(1).numpy()[kept]
     classes = np.where(dataset.labels[rows] >= 0, dataset.labels[rows], predicted)
     unknown = _unknown_features(embeddings, dataset.unknown)
-    return fit_rejection(embeddings.features(kept), classes, dataset.catalog.images.group[rows], unknown, share)
+    return fit_rejection(embeddings.features(kept), classes, dataset.catalog.images.group[rows], unknown, share, tuned)
 
 
 def _unknown_features(embeddings: Embeddings, rows: np.ndarray) -> Tensor:

@@ -33,6 +33,6 @@ def teacher_labels(settings: DistillSettings, dataset: Dataset, hardware: Hardwa
     probabilities[given >= 0] = np.eye(len(catalog.classes))[given[given >= 0]]
     if not (rejection := teacher.checkpoint.rejection):
         return torch.from_numpy(probabilities), None
-    scores = [unknown_scores(embeddings.features(at), rejection.known, rejection.unknown) for at in chunks(len(given))]
+    scores = [unknown_scores(embeddings.features(at), *rejection.references()) for at in chunks(len(given))]
     rejected = (torch.cat(scores) > rejection.threshold) & torch.from_numpy(given < 0)
     return torch.from_numpy(probabilities), rejected.nonzero()[:, 0]

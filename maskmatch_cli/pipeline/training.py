@@ -44,7 +44,7 @@ def finish_run(folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, hard
         checkpoint.assessment.fine_tuning, checkpoint.temperature = comparison, 1.0
         sample = head_sample(plan.refit.targets, recipe.seed)
     if recipe.rejects and checkpoint.uses_unknown:
-        checkpoint.rejection = learn_rejection(classifier, dataset, sample, plan.foreign, hardware)
+        checkpoint.rejection = learn_rejection(classifier, dataset, sample, plan.foreign, not recipe.frozen, hardware)
     if recipe.frozen or recipe.refits or checkpoint.rejection:
         _score_finished(folder, checkpoint, classifier, dataset, hardware, clock_zero)
     checkpoint.plan, checkpoint.model = None, classifier.weights()

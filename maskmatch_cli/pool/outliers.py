@@ -14,6 +14,7 @@ from maskmatch_cli.runs.checkpoint import Rejection
 FEWEST_IMAGES = 12  # fewer do not show how far apart a class's own images lie
 MOST_UNKNOWN = 500
 _SAMPLE = 4000
+_FEWEST_TO_WHITEN = 200
 _STORED_BYTES = 4_000_000
 _START_SHARE, _ROUNDS = 0.8, 5
 _USUAL_SHARE = 0.985  # of the known images' own scores; this quantile is the usual distance
@@ -54,15 +55,26 @@ def find_foreign(read: Callable[[np.ndarray], Tensor], count: int, labeled: np.n
 
 
 def fit_rejection(
-    features: Tensor, classes: np.ndarray, groups: np.ndarray, unknown: Tensor, foreign_share: float
+    features: Tensor,
+    classes: np.ndarray,
+    groups: np.ndarray,
+    unknown: Tensor,
+    foreign_share: float,
+    tuned: bool = False,
 ) -> Rejection | None:
     """From the final features [n, D] of images of the model's classes, with their `classes` and `groups` [n].
 
     unknown: features [U, D] of images marked so. foreign_share: of the pool, how much was left out of `features`.
+    tuned: whether the features were trained on these classes.
     """
     if len(features) < FEWEST_IMAGES or not features.isfinite().all():
         return None
-    capacity = _STORED_BYTES // (2 * features.shape[1])
+    capacity, scored, whitening = _STORED_BYTES // (2 * features.shape[1]), np.arange(len(features)), None
+    if tuned and len(features) >= _FEWEST_TO_WHITEN and features.shape[1] < capacity // 2:
+        # Whitening draws together the images that it is fitted to, so the others set the threshold.
+        fitted, scored = np.array_split(np.random.default_rng(0).permutation(scored), 2)
+        whitening, capacity = _whitening(features[fitted]), capacity - features.shape[1]
+        features, unknown = features @ whitening.float(), unknown @ whitening.float()
     vectors, unknown = (F.normalize(one, dim=1).half().float() for one in (features, unknown[: capacity // 4]))
     stored = _evenly_by_class(classes, capacity - len(unknown))
     # An image is scored as a new one would be: without itself, and without the rest of its patient, lot or video.
@@ -75,10 +87,17 @@ def fit_rejection(
         distances = (1 - vectors[part] @ vectors[stored].T).masked_fill_(related, torch.inf)
         return scores_from(distances, 1 - vectors[part] @ unknown.T)
 
-    scores = torch.cat([held_out(part) for part in chunks(len(vectors))])
-    threshold = _widened(float(scores.quantile(_USUAL_SHARE, interpolation="higher")), _REJECTING_IF_ALIKE)
+    scores = torch.cat([held_out(scored[part]) for part in chunks(len(scored))])
+    usual = float(scores.quantile(_USUAL_SHARE, interpolation="higher"))
+    threshold = _widened(usual, _REJECTING_IF_ALIKE if whitening is None else 1)
     share = foreign_share + (1 - foreign_share) * float((scores > threshold).float().mean())
-    return Rejection(vectors[stored].half(), unknown.half(), threshold, share)
+    return Rejection(vectors[stored].half(), unknown.half(), threshold, share, whitening)
+
+
+def _whitening(features: Tensor) -> Tensor:
+    """float16 [D, D]. Fine-tuning spreads the classes along a few axes, which hide what else an image shows."""
+    variances, axes = torch.linalg.eigh(F.normalize(features, dim=1).T.cov())
+    return (axes / (variances.clamp(min=0) / variances.mean().clamp(min=1e-12) + 1).sqrt()).half()
 
 
 def _widened(usual: float, margin: float) -> float:

@@ -96,6 +96,11 @@ class Rejection:
     unknown: Tensor  # [U, D]: of images that were marked unknown
     threshold: float  # an image whose score is higher is of no class
     training_share: float  # of the training pool, how much it rejects
+    whitening: Tensor | None = None  # [D, D]: multiplies the features first
+
+    def references(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """As `unknown_scores` takes them."""
+        return self.known.float(), self.unknown.float(), None if self.whitening is None else self.whitening.float()
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True))
