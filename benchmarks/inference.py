@@ -70,7 +70,10 @@ def speed(run: Path, folder: Path) -> None:
         graph = core.read_model(sessions["fp32"][1])
         graph.reshape([1, *inputs.shape[1:]])
         calibration = nncf.Dataset(list(inputs[:8, None]))
-        quantized = nncf.quantize(graph, calibration, model_type=nncf.ModelType.TRANSFORMER, subset_size=8)
+        advanced = nncf.AdvancedQuantizationParameters()
+        advanced.smooth_quant_alphas.matmul = -1  # NNCF's smoothing fails on the patch embedding
+        options = {"model_type": nncf.ModelType.TRANSFORMER, "subset_size": 8, "advanced_parameters": advanced}
+        quantized = nncf.quantize(graph, calibration, **options)
     expected = exact.inference.logits(images).argmax(1).numpy()
     for name, source in (("bf16", graph), ("int8", quantized)):
         settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
