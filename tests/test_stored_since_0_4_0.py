@@ -1,4 +1,4 @@
-"""Runs that release 0.4.0 wrote, in format 2."""
+"""Runs that releases 0.4.0 and 0.5.0 wrote, in formats 2 and 3."""
 
 import json
 import shutil
@@ -11,9 +11,9 @@ from torch.testing import assert_close
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(autouse=True)
-def copied(isolated):
-    shutil.copytree(FIXTURES / "release_0_4_0", ".", dirs_exist_ok=True)
+@pytest.fixture(autouse=True, params=["release_0_4_0", "release_0_5_0"])
+def copied(isolated, request):
+    shutil.copytree(FIXTURES / request.param, ".", dirs_exist_ok=True)
     shutil.copytree(FIXTURES / "release_0_3_0/photos", "photos")
 
 
