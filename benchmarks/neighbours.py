@@ -8,12 +8,10 @@ Making the descriptors stands in for reading them from the cache, and is part of
 import argparse
 import os
 import tempfile
-import time
-from contextlib import contextmanager
 
 import numpy as np
 import torch
-from common import peak_bytes
+from common import timed
 
 from maskmatch_cli.console import stderr
 from maskmatch_cli.pool.index import Identity, PoolIndex
@@ -23,13 +21,6 @@ from maskmatch_cli.pool.outliers import find_foreign
 from maskmatch_cli.pool.predictors import Labels
 
 LATENT, DESCRIPTORS, WIDTH = 48, 15, 384
-
-
-@contextmanager
-def timed(name: str):
-    began = time.perf_counter()
-    yield
-    print(f"{name}: {time.perf_counter() - began:.1f} s; peak so far {peak_bytes('cpu') / 2**30:.1f} GiB", flush=True)
 
 
 def measure(count: int, classes: int, labels: int) -> None:

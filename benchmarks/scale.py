@@ -1,38 +1,54 @@
-"""Time and memory of ingest and `predict` at 27,000 and 270,000 images, with a tiny model.
+"""Time of the stages before embedding, for 20,000 and 200,000 real images.
 
-python benchmarks/scale.py EUROSAT_RGB_FOLDER
+    python benchmarks/scale.py EuroSAT_RGB.zip
+
+The images are EuroSAT's, turned and mirrored to make eight of each. Many are nearly blank, which is hard on the search
+for copies. benchmarks/neighbours.py times the stages after embedding.
 """
 
+import io
+import os
+import random
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
+from zipfile import ZipFile
 
-from common import TINY_MODEL, class_folders, link, maskmatch
+from common import timed
+from PIL import Image
 
-ONE_STEP = TINY_MODEL | {"model.image_size": 64, "train.steps": 1, "warm_start.enabled": False}
+from maskmatch_cli.console import stderr
+from maskmatch_cli.data.near_copies import find_copies
+from maskmatch_cli.data.reading import Decoding
+from maskmatch_cli.data.resolver import resolve_images
+from maskmatch_cli.data.store import open_store
+from maskmatch_cli.recipe.schema import DataSettings
 
 
-def fill(root: Path, source: Path, copies: int) -> None:
-    """Every copy is decoded and stored. The trailing bytes keep the files' hashes apart."""
-    (root / "unlabeled").mkdir(parents=True)
-    for name, files in class_folders(source).items():
-        for file in files[:2]:
-            link(file, root / name / file.name)
-        for file in files:
-            data = file.read_bytes()
-            for copy in range(copies):
-                (root / "unlabeled" / f"{copy}-{file.name}").write_bytes(data + bytes(copy))
+def write_images(archive: ZipFile, views: list[tuple[Image.Transpose | None, str]], folder: Path) -> None:
+    folder.mkdir(parents=True)
+    for number, (turn, name) in enumerate(views):
+        image = Image.open(io.BytesIO(archive.read(name)))
+        (image if turn is None else image.transpose(turn)).save(folder / f"{number}.jpg", quality=90)
+
+
+def measure(root: Path, count: int) -> None:
+    with tempfile.TemporaryDirectory() as os.environ["MASKMATCH_CACHE"]:
+        with timed(f"Listing {count:,} images"):
+            items = resolve_images(DataSettings(source=str(root))).items
+        with timed("Decoding"):
+            store = open_store(str(root), items, Decoding(112, "bicubic", None))
+        with timed("The search for copies"):
+            copies = find_copies(str(root), items, store.index)
+        print(f"{count - len(set(copies.tolist())):,} are taken for copies", flush=True)
 
 
 if __name__ == "__main__":
-    for copies in (1, 10):
-        with tempfile.TemporaryDirectory() as scratch:
-            photos, cache, run = (Path(scratch, name) for name in ("photos", "cache", "run"))
-            fill(photos, Path(sys.argv[1]), copies)
-            for name, arguments, overrides in [
-                ("ingest and one step", ("train", photos, "--out", run), ONE_STEP),
-                ("second start and one step", ("train", photos, "--out", f"{run}2"), ONE_STEP),
-                ("predict", ("predict", run, photos / "unlabeled", "--out", Path(scratch, "p.csv")), None),
-            ]:
-                _, seconds, megabytes = maskmatch(*arguments, overrides=overrides, cache=cache)
-                print(f"{27_000 * copies:,} images, {name}: {seconds:.1f} s, {megabytes:.0f} MB", flush=True)
+    stderr.quiet = True
+    with ZipFile(sys.argv[1]) as archive, tempfile.TemporaryDirectory() as scratch:
+        views = list(product((None, *Image.Transpose), (name for name in archive.namelist() if name.endswith(".jpg"))))
+        random.Random(0).shuffle(views)
+        for start, count in ((0, 20_000), (20_000, 200_000)):
+            write_images(archive, views[start:count], Path(scratch, "unlabeled", str(start)))
+            measure(Path(scratch), count)

@@ -6,9 +6,11 @@ import torch
 from helpers import method_of, rgb_preprocessing, tiny_classifier
 from torch.testing import assert_close
 
+from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.engine.optimizer import Optimizer, lr_factor
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.models.build import pretrained_classifier
+from maskmatch_cli.inference import batches
+from maskmatch_cli.models.build import empty_classifier, pretrained_classifier
 from maskmatch_cli.models.vit import ViTClassifier
 from maskmatch_cli.recipe.loading import load_recipe
 from maskmatch_cli.recipe.schema import ModelSettings
@@ -82,3 +84,20 @@ def test_layer_decay_and_schedule_are_usbs():
     for step in (0, 100, 5120, 100_000, 204_799):
         expected = step / 5120 if step < 5120 else math.cos(7 * math.pi / 16 * (step - 5120) / (204_800 - 5120))
         assert lr_factor(step, 204_800, settings) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("threads, count", [(2, 3), (2, 41), (3, 7)])
+def test_threads_that_take_their_own_images_give_one_threads_descriptors(threads, count, monkeypatch):
+    monkeypatch.setitem(batches._PIXELS_A_BATCH, "cpu", 4 * 64**2)
+    classifier = empty_classifier(ModelSettings(name="vit_speck"), rgb_preprocessing(16), 3)
+    images = torch.randint(256, (count, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    inference, results, before = batches.Inference(classifier, Hardware.choose("cpu")), [], torch.get_num_threads()
+    try:
+        for number in (1, threads):
+            torch.set_num_threads(number)
+            results.append(inference.descriptors(images))
+            assert torch.get_num_threads() == number
+    finally:
+        torch.set_num_threads(before)
+    assert_close(*results, atol=0.02, rtol=0)
+    assert not results[1].requires_grad

@@ -149,3 +149,8 @@ _EMPTY_ROW = {
     "group": -1,
     "place": -1,
 }
+
+
+def with_own_groups(groups: np.ndarray) -> np.ndarray:
+    """Group numbers from 0, where each image that has no group (-1) gets one of its own."""
+    return np.unique(np.where(groups < 0, np.arange(len(groups)), len(groups) + groups), return_inverse=True)[1]

@@ -12,9 +12,10 @@ from xxhash import xxh3_64_hexdigest
 
 from maskmatch_cli.cache import cache_key, cached_arrays
 from maskmatch_cli.data.items import Items
-from maskmatch_cli.data.reading import HASH_SIDE, Decoding, in_parallel
+from maskmatch_cli.data.reading import HASH_SIDE, Decoding
 from maskmatch_cli.data.resize import channels_first, resize
 from maskmatch_cli.data.store import open_store
+from maskmatch_cli.devices.threads import in_parallel
 
 _VERSION = 1  # part of the cache key; raise it when a rule below changes
 _HASH_DISTANCE = 3.5  # the most grey levels by which copies' hashes differ, as a root mean square

@@ -1,32 +1,24 @@
 """Reading many items at once: decoded, shrunk and in order, in bounded memory."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from threadpoolctl import ThreadpoolController
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from maskmatch_cli.data.decode import decode
 from maskmatch_cli.data.items import Item, Unreadable, held_item
 from maskmatch_cli.data.resize import channels_first, resize, shrink
 from maskmatch_cli.devices import ranks
+from maskmatch_cli.devices.threads import in_parallel
 from maskmatch_cli.errors import first_line
 
 HASH_SIDE = 8
 
-_ITEMS_A_TASK = 16
 _ITEMS_A_RANK, _BYTES_A_RANK = 256, 2**27  # in one turn
 _SIDE_FOR_HASH = 64
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Decoding(NamedTuple):
@@ -106,30 +98,6 @@ def _perceptual_hash(pixels: np.ndarray) -> np.ndarray | None:
     small = resize(channels_first(pixels.reshape(1, *pixels.shape)), HASH_SIDE, HASH_SIDE, "bilinear").numpy()
     weights = [1.0] if pixels.shape[2] == 1 else [0.299, 0.587, 0.114]
     return np.dot(weights, small.reshape(len(weights), -1)).round().astype(np.uint8)
-
-
-def in_parallel(function: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:
-    """Like `map`, on threads that run only a little ahead. Decoders and resizing release the GIL."""
-    workers = min(os.cpu_count() or 1, max(torch.get_num_threads(), 2), 16)
-    inputs = iter(inputs)
-    pending: deque[Future[list[R]]] = deque()
-    with ThreadPoolExecutor(workers, initializer=_one_thread) as pool:
-        while (chunk := list(islice(inputs, _ITEMS_A_TASK))) or pending:
-            if chunk:
-                pending.append(pool.submit(lambda chunk: [function(one) for one in chunk], chunk))
-            if not chunk or len(pending) > 2 * workers:
-                yield from pending.popleft().result()
-
-
-def _one_thread() -> None:
-    """Keeps this thread's resizing from starting threads of its own, which would fight the other workers."""
-    torch.get_num_threads()  # settles torch's own per-thread default, which would override the limit
-    _openmp().limit(limits=1)
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
 
 
 def _mark_missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray:

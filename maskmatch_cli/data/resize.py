@@ -13,7 +13,8 @@ warnings.filterwarnings("ignore", message="The given NumPy array is not writable
 
 def channels_first(pixels: np.ndarray) -> Tensor:
     """A view of [..., H, W, C] as [..., C, H, W]."""
-    return torch.from_numpy(pixels).movedim(-1, -3)
+    # Every call into torch hands the GIL to another thread, so views are made in NumPy.
+    return torch.from_numpy(pixels.swapaxes(-1, -2).swapaxes(-2, -3))
 
 
 def resize(images: Tensor, height: int, width: int, interpolation: str) -> Tensor:
@@ -40,4 +41,4 @@ def shrink(pixels: np.ndarray, size: int, interpolation: str, keep_aspect: bool 
         known = resize(values.isfinite().float(), height, width, interpolation)
         result = resize(values.nan_to_num(0, 0, 0), height, width, interpolation) / known
         result[known < 0.5] = torch.nan
-    return result[0].permute(1, 2, 0).numpy()
+    return result.numpy()[0].transpose(1, 2, 0)

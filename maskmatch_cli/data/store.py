@@ -24,11 +24,11 @@ from maskmatch_cli.data.reading import (
     Decoded,
     Decoding,
     digest_of,
-    in_parallel,
     read_item,
     read_on_all_ranks,
 )
 from maskmatch_cli.devices import ranks
+from maskmatch_cli.devices.threads import in_parallel
 from maskmatch_cli.errors import UserError
 
 _VERSION = 2  # part of every store's name; raise it when decoding or the records change
@@ -187,7 +187,7 @@ def _fill(
 
 
 class _Writer:
-    """Records follow their pixels to disk, so that none points at what is not there."""
+    """Writes pixels before their records. Neither waits for the disk, as the checksums find what a power cut lost."""
 
     def __init__(self, path: Path, index: np.ndarray) -> None:
         self._index, self._index_path, self._file = index, path.with_suffix(".index"), path.open("ab")
@@ -214,7 +214,6 @@ class _Writer:
 
     def _save(self) -> None:
         self._file.flush()
-        os.fsync(self._file.fileno())
         records = self._index[self._waiting]
         records["checksum"] = _checksums(records)
         with self._index_path.open("ab") as file:

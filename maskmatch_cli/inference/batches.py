@@ -1,5 +1,6 @@
 """A classifier's outputs for many images: the one forward path of embedding, `eval`, `predict` and `label`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from maskmatch_cli.devices.hardware import Hardware
+from maskmatch_cli.devices.threads import in_parallel
 from maskmatch_cli.devices.transfer import upload
 from maskmatch_cli.inference.packing import packed_copy
 from maskmatch_cli.inference.rejection import unknown_scores
@@ -90,7 +92,18 @@ class Inference:
     ) -> list[Tensor]:
         if hardware not in self._copies:
             self._copies[hardware] = packed_copy(self._source, hardware)
-        batches = images.split(batch_size(images.shape[-1], hardware))
-        with torch.no_grad(), hardware.inference():
-            parts = [compute(self._copies[hardware], upload(batch, hardware.device) / 255) for batch in batches]
+        model, size = self._copies[hardware], batch_size(images.shape[-1], hardware)
+
+        def run(batch: Tensor) -> tuple[Tensor, ...]:
+            with torch.no_grad(), hardware.inference():  # each holds for one thread only
+                return compute(model, upload(batch, hardware.device) / 255)
+
+        threads = torch.get_num_threads()
+        if hardware.device.type == "cpu" and threads > 1 and len(images) >= 2 * threads:
+            # Threads that each take their own images never wait for each other, as they do within one operation.
+            rounds = math.ceil(len(images) / (threads * math.ceil(size / 2)))
+            batches = images.tensor_split(min(threads * rounds, len(images)))
+            parts = list(in_parallel(run, batches, threads, inputs_a_task=1))
+        else:
+            parts = [run(batch) for batch in images.split(size)]
         return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from maskmatch_cli.data.items import Item, Unreadable
-from maskmatch_cli.data.reading import Decoded, in_parallel, read_item
+from maskmatch_cli.data.reading import Decoded, read_item
 from maskmatch_cli.devices.hardware import Hardware
+from maskmatch_cli.devices.threads import in_parallel
 from maskmatch_cli.errors import UserError
 from maskmatch_cli.inference.batches import Inference, chunk_size
 from maskmatch_cli.inference.inputs import Inputs, find_images

@@ -34,6 +34,11 @@ def patch_size(settings: EncoderSettings) -> int:
     return model.patch_embed.patch_size[0] if is_plain_vit(model) else 1
 
 
+def in_whole_patches(size: int, patch: int) -> int:
+    """`size` rounded down to a multiple of `patch`, and at least two patches."""
+    return max(size // patch, 2) * patch
+
+
 def depth_of(settings: EncoderSettings) -> int:
     """A plain ViT's number of blocks."""
     with torch.device("meta"):

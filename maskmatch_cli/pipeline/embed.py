@@ -14,7 +14,7 @@ from maskmatch_cli.data.catalog import Catalog
 from maskmatch_cli.data.images import MIRRORS, Images
 from maskmatch_cli.devices.hardware import Hardware
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.models.build import patch_size, pretrained_classifier
+from maskmatch_cli.models.build import in_whole_patches, patch_size, pretrained_classifier
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.models.text import TextEncoder
 from maskmatch_cli.pipeline.open_data import open_images
@@ -82,7 +82,7 @@ def encoder_and_images(
     """With `largest`, a ViT takes the images at about that size, or at its own if that is smaller."""
     images, _ = open_images(catalog, recipe.data, settings)
     if largest and (patch := patch_size(settings)) > 1:
-        size = min(max(largest // patch, 2) * patch, images.preprocessing.image_size)
+        size = min(in_whole_patches(largest, patch), images.preprocessing.image_size)
         images = Images(images.store, replace(images.preprocessing, image_size=size))
     torch.manual_seed(recipe.seed)  # without pretrained weights, this gives the classifier's random weights
     return pretrained_classifier(settings, images.preprocessing, 0).place(hardware.device), images

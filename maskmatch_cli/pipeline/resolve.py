@@ -9,10 +9,11 @@ import torch
 
 from maskmatch_cli.data.catalog import Catalog
 from maskmatch_cli.data.images import MIRRORS
-from maskmatch_cli.data.reading import Decoded, Decoding, in_parallel, read_item
+from maskmatch_cli.data.reading import Decoded, Decoding, read_item
 from maskmatch_cli.devices.hardware import Hardware
+from maskmatch_cli.devices.threads import in_parallel
 from maskmatch_cli.errors import UserError
-from maskmatch_cli.models.build import depth_of, patch_size, published_config
+from maskmatch_cli.models.build import depth_of, in_whole_patches, patch_size, published_config
 from maskmatch_cli.pipeline.sizing import fitting_batch, fitting_size
 from maskmatch_cli.recipe.effort import REFIT_VALUES
 from maskmatch_cli.recipe.fields import AUTO
@@ -97,7 +98,7 @@ def _resolve_refit(recipe: Recipe, tables: Tables, hardware: Hardware) -> None:
     # Many steps at few pixels teach more than few at many. A GPU has time for both.
     if refits and patch > 1 and train.get("image_size") == AUTO:
         if hardware.device.type != "cuda":
-            train["image_size"] = min(max(_USUAL // patch, 2) * patch, size)
+            train["image_size"] = min(in_whole_patches(_USUAL, patch), size)
         elif (fitting := fitting_size(recipe, size, patch, hardware)) < size:
             train["image_size"] = fitting
     _fill(train, image_size=None)

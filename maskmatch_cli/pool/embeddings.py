@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,7 @@ from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.pool.reduction import chunks
 
 _VERSION = 2  # part of the cache key; raise it when `Classifier.descriptors` or the shards' format changes
-_BATCHES_A_SHARD = 32  # what a kill can lose
+_BATCHES_A_PART, _PARTS_A_SHARD = 4, 8  # a signal can lose a part, and a kill a shard
 
 
 class Embeddings:
@@ -70,9 +69,7 @@ class Embeddings:
 
     def _add_shard(self, path: Path) -> None:
         """Notes which of the wanted images it holds. A damaged shard is removed, so its images are embedded again."""
-        try:
-            digests = np.array(np.load(path, mmap_mode="r")["digest"])
-        except Exception:  # NumPy has many ways to fail on a damaged header
+        if not len(digests := _digests_in(path)):
             return path.unlink()
         at = np.searchsorted(self._wanted, digests).clip(max=len(self._wanted) - 1)
         if not len(hits := np.flatnonzero(self._wanted[at] == digests)):
@@ -85,7 +82,7 @@ class Embeddings:
     def _embed(
         self, classifier: Classifier, images: Images, rows: np.ndarray, hardware: Hardware, folder: Path
     ) -> None:
-        size = batch_size(images.preprocessing.image_size, hardware)
+        size = _BATCHES_A_PART * batch_size(images.preprocessing.image_size, hardware)
         batches = (images.take(rows[start : start + size]) for start in range(0, len(rows), size))
         if ranks.can_share():
             results = ranks.shared(_embedder, (_portable(classifier), hardware), batches)
@@ -103,20 +100,26 @@ class Embeddings:
                 for part in results:
                     done, parts = done + len(part), [*parts, part]
                     advance(done)
-                    if len(parts) == _BATCHES_A_SHARD:
+                    if len(parts) == _PARTS_A_SHARD:
                         save()
-            finally:  # so that a signal loses one batch at most
+            finally:
                 if parts:
                     save()
 
 
 def count_missing(classifier: Classifier, images: Images, rows: np.ndarray, hardware: Hardware) -> int:
     """How many of `rows` the cache lacks."""
-    held = [np.zeros(0, np.uint64)]
-    for path in cache_folder("embeddings", _encoder_key(classifier, images, hardware)).glob("*.npy"):
-        with suppress(Exception):  # a damaged shard holds nothing
-            held.append(np.array(np.load(path, mmap_mode="r")["digest"]))
-    return len(np.setdiff1d(images.digests(rows), np.concatenate(held)))
+    shards = cache_folder("embeddings", _encoder_key(classifier, images, hardware)).glob("*.npy")
+    held = np.concatenate([np.zeros(0, np.uint64), *map(_digests_in, shards)])
+    return len(np.setdiff1d(images.digests(rows), held))
+
+
+def _digests_in(shard: Path) -> np.ndarray:
+    """Empty if its header is damaged."""
+    try:
+        return np.array(np.load(shard, mmap_mode="r")["digest"])
+    except Exception:  # NumPy has many ways to fail on a damaged header
+        return np.zeros(0, np.uint64)
 
 
 def _portable(classifier: Classifier) -> Classifier:

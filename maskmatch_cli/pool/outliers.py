@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskmatch_cli.data.image_table import with_own_groups
 from maskmatch_cli.inference.rejection import NEIGHBOURS, scores_from, unknown_scores
 from maskmatch_cli.pool.reduction import chunks
 from maskmatch_cli.runs.checkpoint import Rejection
@@ -78,7 +79,7 @@ def fit_rejection(
     vectors, unknown = (F.normalize(one, dim=1).half().float() for one in (features, unknown[: capacity // 4]))
     stored = _evenly_by_class(classes, capacity - len(unknown))
     # An image is scored as a new one would be: without itself, and without the rest of its patient, lot or video.
-    own = np.where(groups < 0, -1 - np.arange(len(groups)), groups)
+    own = with_own_groups(groups)
     if len(stored) - np.unique(own[stored], return_counts=True)[1].max() < FEWEST_IMAGES - 1:
         own = np.arange(len(groups))
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskmatch_cli.data.image_table import BULK, CHOSEN
+from maskmatch_cli.data.image_table import BULK, CHOSEN, with_own_groups
 from maskmatch_cli.pool.graph import Graph
 from maskmatch_cli.pool.space import Space
 
@@ -51,10 +51,7 @@ class Labels(NamedTuple):
 
     def group_numbers(self) -> np.ndarray:
         """From 0, with a group of its own for each label that has none: [L]."""
-        own = np.arange(len(self.values))
-        if self.groups is None:
-            return own
-        return np.unique(np.where(self.groups < 0, own, len(own) + self.groups), return_inverse=True)[1]
+        return np.arange(len(self.values)) if self.groups is None else with_own_groups(self.groups)
 
     def others(self, used: np.ndarray | bool = True) -> np.ndarray:
         """For each label, how many `used` labels of each class lie outside its group: [L, C]."""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from maskmatch_cli.data.draws import generator
-from maskmatch_cli.data.reading import in_parallel
 from maskmatch_cli.data.resolver import resolve_images
+from maskmatch_cli.devices.threads import in_parallel
 from maskmatch_cli.errors import RunFailed, UserError
 from maskmatch_cli.inference.export import as_onnx, export_timm, onnx_output
 from maskmatch_cli.inference.inputs import find_images

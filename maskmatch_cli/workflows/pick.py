@@ -13,7 +13,7 @@ from maskmatch_cli.console import notice, progress
 from maskmatch_cli.data.catalog import Catalog, as_catalog
 from maskmatch_cli.data.draws import generator
 from maskmatch_cli.data.duplicates import repeated
-from maskmatch_cli.data.image_table import PICKED, RANDOM
+from maskmatch_cli.data.image_table import PICKED, RANDOM, with_own_groups
 from maskmatch_cli.data.images import Images
 from maskmatch_cli.data.items import Unreadable
 from maskmatch_cli.data.near_copies import find_copies
@@ -115,9 +115,8 @@ def _whole_groups(shuffled: np.ndarray, count: int, groups: np.ndarray, labeled:
     if len(free) < count:
         raise UserError(f"--count is {count:,}, and only {len(free):,} images are in groups without labels. Lower it.")
     # Each image waits for the first of its group, and the last group is finished.
-    own = np.where(groups[free] < 0, -1 - np.arange(len(free)), groups[free])
-    _, first, inverse = np.unique(own, return_index=True, return_inverse=True)
-    turn = first[inverse]
+    own = with_own_groups(groups[free])
+    turn = np.unique(own, return_index=True)[1][own]
     return free[np.argsort(turn, kind="stable")][: (turn <= np.sort(turn)[count - 1]).sum()]
 
 
