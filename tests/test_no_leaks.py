@@ -103,7 +103,7 @@ def test_any_mix_of_folders_tables_settings_and_copies(monkeypatch, tmp_path, fi
     try:
         dataset = dataset_of("p", overrides)
     except UserError as error:  # two sources that contradict each other
-        assert "Correct one" in str(error) or "places and not classes" in str(error)
+        assert "Correct one" in str(error) or "not taken as classes" in str(error)
         return
     trained = {
         (Path("p") / name).resolve(): row

@@ -55,9 +55,9 @@ def choose_classes(
             elif not alone or has_pool or (strict and not has_rows):
                 classes.add(name)
         elif name in unlabeled and not folders[name].rows:
-            _unclear(name, "has no rows, and no class stands beside it", classes, declared, strict)
+            _unclear(name, "is not in the labels file, and no other folder is a class", classes, declared, strict)
         elif not (name in unlabeled and places) and not alone:
-            _unclear(name, "has rows that neither repeat its name nor differ", classes, declared, strict)
+            _unclear(name, "has one label in the labels file, which is not the folder's name", classes, declared, strict)
     return classes
 
 
@@ -70,7 +70,7 @@ def _unclear(name: str, finding: str, classes: set[str], declared: Collection[st
     if strict and not declared:
         names = ", ".join(f'"{one}"' for one in sorted(classes)[:3]) or '"cat", "dog"'
         raise UserError(
-            f"{name}/ {finding}, so it could be a class or just a place for images. Name the classes, with or "
+            f"{name}/ {finding}, so it is unclear whether it is a class. List the classes, with or "
             f"without it, as in --set 'data.classes=[{names}]'."
         )
 

@@ -55,7 +55,7 @@ def apply_folders(images: ImageTable, count: int, tables: list[Matched], rules: 
     classes = _classes(folders, places, rows, rules)
     if others := sorted(name for name in folders.keys() - classes if not names_a_batch(name) or classes):
         more = f" and {len(others) - _NAMES_SHOWN:,} more" if len(others) > _NAMES_SHOWN else ""
-        images.notes.append(f"Folders that are places and not classes: {', '.join(others[:_NAMES_SHOWN])}{more}.")
+        images.notes.append(f"Folders whose names are not taken as classes: {', '.join(others[:_NAMES_SHOWN])}{more}.")
     place_numbers = {name: number for number, name in enumerate(others) if not names_a_batch(name)}
     origin = images.origin("class folders", Rank.SOURCE)
     members = np.split(np.argsort(folder_of, kind="stable"), np.cumsum(list(sizes.values()), dtype=int))

@@ -21,7 +21,7 @@ def extra_rows(ledger: "Ledger", changes: Changes) -> dict[int, Entry | None]:
 
 
 def _inherited_labels(ledger: "Ledger", changes: Changes) -> dict[int, Entry]:
-    """Our file replaces other tables. And rows that contradict a folder's name make it a place and not a class."""
+    """`train` ignores other tables once this file exists, and a folder's name once the file contradicts it."""
     table, names = ledger.table, ledger.table.items.names
     folders = {names[image].rpartition("/")[0] for image in changes}
     in_named_folder = any(folder and UNLABELED not in map(split_named, folder.split("/")) for folder in folders)
