@@ -27,7 +27,7 @@ _ENLARGEMENT = 3.5  # pretrained models see small images better when enlarged
 _EMBEDDING_BUDGET, _WARM_START_BUDGET, _METHOD_BUDGET = 30_000, 30_000, 18_000
 _REFIT_BUDGET = 36_000  # the method's, where a refit follows; its steps are cheaper
 _MIRRORS_BUDGET = 15_000
-_THOROUGH = 6  # multiplies the budget of every stage that takes steps
+_THOROUGH = 3  # multiplies the budget of every stage that takes steps
 _STUDENT_BUDGET = 50_000  # in training images of 112 px, which cost a small CNN about as much as that pass
 
 
