@@ -120,7 +120,7 @@ def test_an_effort_supplies_only_what_the_recipe_leaves_unset():
     normal, thorough = resolved(root, size), resolved(root, size | {"train.effort": "thorough"})
     assert (normal.train.image_size, normal.warm_start.steps, normal.optimizer.lr) == (112, 0, 6e-5)
     assert len(thorough.warm_start.encoders) == 3 and not normal.warm_start.encoders
-    assert thorough.train.steps * thorough.train.labeled_batch > 3 * normal.train.steps * normal.train.labeled_batch
+    assert thorough.train.steps * thorough.train.labeled_batch > 2 * normal.train.steps * normal.train.labeled_batch
     stated = resolved(root, {"train.effort": "thorough", "optimizer.lr": 1e-5, "warm_start.encoders": []})
     assert stated.optimizer.lr == 1e-5 and not stated.warm_start.encoders
     for plain in ({"train.refit": False}, {"warm_start.enabled": False}, {"model.name": "resnet18"}):

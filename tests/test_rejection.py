@@ -188,7 +188,7 @@ def test_an_int8_export_that_disagrees_is_not_written(cli, trained, monkeypatch)
     monkeypatch.setattr("maskmatch_cli.inference.export_int8.agreement", lambda *_: 0.5)
     assert "50.0%" in cli("export", trained.checkpoint, "--out", "m.onnx", "--precision", "int8", code=1).err
     assert not Path("m.onnx").exists()
-    assert "does not reject" in cli("export", trained.checkpoint, "--format", "timm", "--out", "m").out
+    assert "Only the ONNX export rejects" in cli("export", trained.checkpoint, "--format", "timm", "--out", "m").out
 
 
 def test_a_fine_tuned_model_rejects_junk_that_lies_along_its_class_axes():

@@ -59,7 +59,8 @@ def _show_scores(scores: dict[str, Any], rejects: bool) -> None:
     show(f"Error {scores['error']:.2f}% on {scores['count']:,} {images} (95% interval {low:.2f} to {high:.2f}%).")
     if rejects:
         show(f"Rejected as being of no class: {scores['rejected']:.2f}%. The error counts their nearest class.")
-    show(f"Balanced error {scores['balanced_error']:.2f}%. Top-5 error {scores['top5_error']:.2f}%.")
+    top5 = f" Top-5 error {scores['top5_error']:.2f}%." if len(scores["confusion"]) > 5 else ""
+    show(f"Balanced error {scores['balanced_error']:.2f}%.{top5}")
     show(f"Calibration error {scores['calibration_error']:.1f} points.")
 
 

@@ -46,10 +46,10 @@ def export(
         )
     elif "agreement" in result:
         show(
-            "This model's head reads several depths, which timm cannot, so the export has one on the final features. "
+            "This model's head reads several blocks, which timm cannot do, so the export's head reads only the last. "
             f"The two agree on {result['agreement']:.1%} of the training images. The ONNX export is exact."
         )
     if result["rejects"]:
         show("An image is of no class if its unknown_score is above the metadata's unknown_threshold.")
     elif result.get("checkpoint_rejects"):
-        show("A timm export does not reject images of no class: it gives every image one. The ONNX export does.")
+        show("A timm export gives every image a class. Only the ONNX export rejects images of no class.")

@@ -86,7 +86,7 @@ def ratio_table(runs: list[dict[str, Any]]) -> Table:
         terms = [run["loss_ratios"].get(term, {}) for term in ("sdt", "mae")]
         return [run["run"], *(f"{term[key]:.3g}" if term else "-" for term in terms for key in ("ratio", "weight"))]
 
-    title = "The paper keeps lambda_sdt near its ratio, and lambda_mae below its own"
+    title = "The paper sets lambda_sdt near the SDT ratio, and lambda_mae below the MAE ratio"
     return table(("Run", "SDT ratio", "lambda_sdt", "MAE ratio", "lambda_mae"), map(row, runs), title)
 
 

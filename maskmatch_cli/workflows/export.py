@@ -39,7 +39,7 @@ def export(checkpoint: Path, out: Path, kind: str, precision: str, data: Path | 
     content = as_int8_onnx(model, images)
     if (share := agreement(content, model, images)) < _LEAST_AGREEMENT:
         raise RunFailed(
-            f"In int8 this model gives its own answer for only {share:.1%} of {len(images):,} images, so {out} was "
+            f"The int8 model agrees with the checkpoint on only {share:.1%} of {len(images):,} images, so {out} was "
             "not written. Export it in fp32, or distill it into a smaller model."
         )
     output.write(content)
