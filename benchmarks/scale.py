@@ -26,11 +26,13 @@ from maskmatch_cli.data.store import open_store
 from maskmatch_cli.recipe.schema import DataSettings
 
 
-def write_images(archive: ZipFile, views: list[tuple[Image.Transpose | None, str]], folder: Path) -> None:
-    folder.mkdir(parents=True)
-    for number, (turn, name) in enumerate(views):
-        image = Image.open(io.BytesIO(archive.read(name)))
-        (image if turn is None else image.transpose(turn)).save(folder / f"{number}.jpg", quality=90)
+def write_images(archive: ZipFile, views: list[tuple[Image.Transpose | None, str]], path: Path) -> None:
+    """Adds them to the zip at `path`. As single files they would time the disk."""
+    with ZipFile(path, "a") as target:
+        for turn, name in views:
+            image, content = Image.open(io.BytesIO(archive.read(name))), io.BytesIO()
+            (image if turn is None else image.transpose(turn)).save(content, "JPEG", quality=90)
+            target.writestr(f"unlabeled/{len(target.filelist)}.jpg", content.getvalue())
 
 
 def measure(root: Path, count: int) -> None:
@@ -50,5 +52,5 @@ if __name__ == "__main__":
         views = list(product((None, *Image.Transpose), (name for name in archive.namelist() if name.endswith(".jpg"))))
         random.Random(0).shuffle(views)
         for start, count in ((0, 20_000), (20_000, 200_000)):
-            write_images(archive, views[start:count], Path(scratch, "unlabeled", str(start)))
-            measure(Path(scratch), count)
+            write_images(archive, views[start:count], Path(scratch, "images.zip"))
+            measure(Path(scratch, "images.zip"), count)

@@ -57,7 +57,9 @@ def choose_classes(
         elif name in unlabeled and not folders[name].rows:
             _unclear(name, "is not in the labels file, and no other folder is a class", classes, declared, strict)
         elif not (name in unlabeled and places) and not alone:
-            _unclear(name, "has one label in the labels file, which is not the folder's name", classes, declared, strict)
+            _unclear(
+                name, "has one label in the labels file, which is not the folder's name", classes, declared, strict
+            )
     return classes
 
 
