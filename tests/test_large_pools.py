@@ -9,6 +9,7 @@ from maskmatch_cli.pool import index, space
 from maskmatch_cli.pool.index import Identity, PoolIndex
 from maskmatch_cli.pool.label_inference import infer_labels
 from maskmatch_cli.pool.picking import Picker
+from maskmatch_cli.pool.predictors import spread
 
 
 def test_labels_outside_the_core_teach_as_well(monkeypatch):
@@ -23,6 +24,16 @@ def test_labels_outside_the_core_teach_as_well(monkeypatch):
     np.testing.assert_allclose(graph.smooth(np.ones((len(truth), 1), np.float32), 0.8, 3), 1, atol=1e-5)
     nobody = np.zeros(len(truth), bool)
     assert set(truth[Picker(pool).choose(6, nobody, ~nobody)]) == {0, 1, 2}
+
+
+def test_an_image_outside_the_core_is_judged_by_its_own_vector_before_its_neighbours(monkeypatch):
+    monkeypatch.setattr(space, "LARGEST_CORE", 300)
+    descriptors, truth = blobs([500, 500, 500], 0.25)
+    own = PoolIndex.build(lambda at: [descriptors[at]], len(truth)).spaces["all"]
+    own.graph.outer.indices = np.random.default_rng(0).permutation(own.graph.outer.indices)  # misleading neighbours
+    labels = drawn(truth[own.graph.core], 9)
+    (scores,) = spread(own, labels._replace(positions=own.graph.core[labels.positions]), [True])
+    assert error(scores.pool, truth) < 0.03
 
 
 @pytest.fixture

@@ -109,12 +109,17 @@ def spread(space: Space, labels: Labels, balanced: Sequence[bool]) -> list[Score
     gram = vectors.T @ vectors
     inverse = torch.linalg.inv(gram + (_SPREAD_PENALTY * gram.diagonal().mean() + 1e-6) * torch.eye(len(gram)))
 
+    def linear_fit(scores: np.ndarray, known: list[Labels], equal: bool) -> tuple[Tensor, Tensor]:
+        """The bias and weights of a ridge regression from the nodes' vectors to their pseudo-labels."""
+        targets = torch.from_numpy(_targets(scores, known, equal)).flatten(1)
+        mean = targets.mean(0)
+        return mean, inverse @ (vectors.T @ targets.sub_(mean))
+
     def refined(scores: np.ndarray, known: list[Labels], equal: bool) -> np.ndarray:
         for _ in range(_ROUNDS):
-            targets = torch.from_numpy(_targets(scores, known, equal)).flatten(1)
-            mean = targets.mean(0)
             # The graph sees near neighbours only. A linear fit sees whole classes, and corrects stray clusters.
-            fitted = torch.addmm(mean, vectors, inverse @ (vectors.T @ targets.sub_(mean)))
+            bias, weights = linear_fit(scores, known, equal)
+            fitted = torch.addmm(bias, vectors, weights)
             scores = graph.smooth(fitted.numpy(), _SMOOTHING, _SMOOTHING_STEPS).reshape(scores.shape)
         return scores
 
@@ -128,13 +133,20 @@ def spread(space: Space, labels: Labels, balanced: Sequence[bool]) -> list[Score
         for column, trial in enumerate(trials):
             held_out[:, folds == trial] = results[:, :, column][:, labels.positions[folds == trial]]
 
-    def for_pool(scores: np.ndarray) -> Tensor:
-        pool = space.graph.for_all(scores[: len(space.graph.degree)].copy())
-        pool[nodes] = scores
-        return torch.from_numpy(pool)
+    def for_pool(scores: np.ndarray, equal: bool) -> Tensor:
+        """Images outside the graph mix the linear fit with their neighbours' scores, as its nodes did."""
+        pool = torch.from_numpy(space.graph.for_all(scores[: len(space.graph.degree)].copy()))
+        if len(nodes) < len(pool):
+            bias, weights = linear_fit(scores[:, None], [labels], equal)
+            for start in range(0, len(pool), _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                pool[rows].lerp_(torch.addmm(bias, space.vectors(0.5, rows), weights), 1 - _SMOOTHING)
+        pool[nodes] = torch.from_numpy(scores)
+        return pool
 
     return [
-        _standardised(for_pool(one[:, -1]), torch.from_numpy(own)) for one, own in zip(results, held_out, strict=True)
+        _standardised(for_pool(one[:, -1], equal), torch.from_numpy(own))
+        for one, own, equal in zip(results, held_out, balanced, strict=True)
     ]
 
 
