@@ -90,6 +90,7 @@ def test_a_signal_during_ingest_keeps_what_was_decoded(cli, monkeypatch):
 )
 def test_a_signal_while_embedding_or_evaluating(cli, monkeypatch, call, number, message):
     root = photo_folder(Path("p"), unlabeled=45, test=2)
+    monkeypatch.setattr("maskmatch_cli.pool.embeddings._BATCHES_A_PART", 1)  # so the pool takes two calls
     signal_at_call(monkeypatch, Inference, call, number)
     assert message in cli("train", root, "--out", "parts", *sets({"train.log_every": 3}), code=138).err
     cli("train", root, "--out", "parts", *sets({"train.log_every": 3}))
