@@ -30,7 +30,8 @@ def test_a_student_is_an_ordinary_run(cli, trained, monkeypatch):
 
     shutil.rmtree("teacher")
     assert cli("eval", "parts", "--json").json["error"] == 0
-    assert {row["label"] for row in cli("predict", "parts", trained.photos / "test/dog", "--json").json} == {"dog"}
+    dogs = cli("predict", "parts", trained.photos / "test/dog", "--always-answer", "--json").json
+    assert {row["label"] for row in dogs} == {"dog"}
     cli("report", "parts", "--html", "r.html"), cli("export", "parts", "--out", "m.onnx")
     assert onnxruntime.InferenceSession("m.onnx").get_inputs()[0].shape[1:] == [3, 32, 32]
 
