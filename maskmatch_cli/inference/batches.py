@@ -21,6 +21,7 @@ from maskmatch_cli.runs.checkpoint import Rejection
 # threshold. Cached descriptors are rounded even where they were computed in fp32.
 _MARGINS = {"int8": (1.0, 0.05), "fp16": (0.5, 0.05), "bf16": (0.5, 0.05), "fp32": (0.01, 0.005)}
 _PIXELS_A_BATCH = {"cpu": 2**19, "other": 2**23}  # a CPU is fastest while activations fit its cache
+_USUAL_PATCH = 14
 _BATCHES_A_CHUNK = 16
 _PIXELS_WORTH_INT8 = 2**22  # quantizing a model takes as long as it saves on these
 
@@ -92,7 +93,10 @@ class Inference:
     ) -> list[Tensor]:
         if hardware not in self._copies:
             self._copies[hardware] = packed_copy(self._source, hardware)
-        model, size = self._copies[hardware], batch_size(images.shape[-1], hardware)
+        model = self._copies[hardware]
+        # Smaller patches make more tokens of an image, so it takes the memory of a larger one.
+        enlargement = max(_USUAL_PATCH // getattr(model, "patch_size", _USUAL_PATCH), 1)
+        size = batch_size(enlargement * images.shape[-1], hardware)
 
         def run(batch: Tensor) -> tuple[Tensor, ...]:
             with torch.no_grad(), hardware.inference():  # each holds for one thread only
