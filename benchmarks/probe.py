@@ -38,7 +38,7 @@ def compare(run: Path, hidden: dict[str, str] | None = None) -> dict:
     def tokens(rows):
         return F.normalize(Embeddings(encoder, dataset.images, rows, hardware).features(), dim=1).numpy()
 
-    probe = LogisticRegression(C=100, max_iter=1000).fit(tokens(dataset.labeled), dataset.labels[dataset.labeled])
+    probe = LogisticRegression(alpha=0.01, max_iter=1000).fit(tokens(dataset.labeled), dataset.labels[dataset.labeled])
     mine, theirs = (score(one, labels, model.classes) for one in (ours, probe.predict_proba(tokens(rows))))
     return {
         **{key: mine[key] for key in ("error", "balanced_error", "calibration_error")},

@@ -105,7 +105,7 @@ class ImageTable:
         ranks = np.array([*(one.rank for one in self.origins), -1])
         rank, earlier = ranks[origin], ranks[self.label_origin[rows]]
         if rank > Rank.SOURCE and len(clashes := np.flatnonzero((earlier == rank) & (self.label[rows] != numbers))):
-            row, at = rows[clashes[0]], clashes[0]
+            row, at = rows[clashes[0]], int(clashes[0])
             first = f"{self.origins[self.label_origin[row]].name}, line {self.label_line[row]}"
             second = f"{self.origins[origin].name}, line {lines[at]}"
             raise UserError(

@@ -1,7 +1,7 @@
 """Reading many items at once: decoded, shrunk and in order, in bounded memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
@@ -17,8 +17,6 @@ HASH_SIDE = 8
 
 _ITEMS_A_RANK, _BYTES_A_RANK = 256, 2**27  # in one turn
 _SIDE_FOR_HASH = 64
-
-T = TypeVar("T")
 
 
 class Decoding(NamedTuple):
@@ -40,7 +38,7 @@ class Decoded(NamedTuple):
     hash: np.ndarray | None  # perceptual: grey levels [HASH_SIDE ** 2]. Only ordinary 8-bit pictures have one
 
 
-def read_item(
+def read_item[T](
     item: Item, decoding: Decoding, known: Callable[[int], T | None] = lambda content: None
 ) -> Decoded | Unreadable | T:
     """`known` may supply the result for a file's hash, which spares a moved file its decoding."""

@@ -162,7 +162,7 @@ class _Resolver:
             names = [relative_path(os.path.join(self.folder, name), self.folder) for name in names]
         rows = np.array([-1 if (row := self.images.row_of(name)) is None else row for name in names], int)
         new, added = np.flatnonzero(rows < 0), Items()
-        added.extend((names[at] for at in new), lambda n: other.items[new[n]])
+        added.extend((names[at] for at in new), lambda n: other.items[int(new[n])])
         rows[new] = self._append(added, stage)
         if len(new):
             self.images.ignored += other.ignored

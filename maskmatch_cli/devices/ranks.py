@@ -11,15 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from itertools import batched
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # The others wait while the first rank infers labels. A rank that dies is noticed at once, by its socket.
 _TIMEOUT = timedelta(days=1)
@@ -92,14 +89,14 @@ def can_share() -> bool:
     return _others_wait.get()
 
 
-def shared(make: Callable[..., Callable[[T], R]], arguments: tuple[Any, ...], tasks: Iterable[T]) -> Iterator[R]:
+def shared[T, R](make: Callable[..., Callable[[T], R]], arguments: tuple[Any, ...], tasks: Iterable[T]) -> Iterator[R]:
     """`map(make(*arguments), tasks)`, where the ranks take turns at the tasks. Use it only if `can_share`.
 
     All of it travels between the ranks, so they need no common disk. Take every result.
     """
     _broadcast(_Work(make, arguments))
-    work, tasks = make(*arguments), iter(tasks)
-    while turn := list(islice(tasks, count())):
+    work = make(*arguments)
+    for turn in batched(tasks, count()):
         results = _turn(work, [[task] for task in turn] + [[]] * (count() - len(turn)))
         yield from (result for part in results or () for result in part)
     _turn(work, [None] * count())
@@ -116,7 +113,7 @@ def _turn(work: Callable[[Any], Any], tasks: list[Any] | None) -> list[Any] | No
     return results
 
 
-def from_all(value: T) -> list[T]:
+def from_all[T](value: T) -> list[T]:
     values = [value] * count()
     if count() > 1:
         dist.all_gather_object(values, value)

@@ -5,29 +5,25 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from itertools import islice
-from typing import TypeVar
+from itertools import batched
 
 import torch
 from threadpoolctl import ThreadpoolController
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def in_parallel(
+def in_parallel[T, R](
     function: Callable[[T], R], inputs: Iterable[T], workers: int | None = None, inputs_a_task: int = 16
 ) -> Iterator[R]:
     """Like `map`, on threads that run only a little ahead. Decoders and torch release the GIL."""
     workers = workers or min(os.cpu_count() or 1, max(torch.get_num_threads(), 2), 16)
-    inputs = iter(inputs)
     pending: deque[Future[list[R]]] = deque()
     with ThreadPoolExecutor(workers, initializer=_one_thread) as pool:
-        while (task := list(islice(inputs, inputs_a_task))) or pending:
-            if task:
-                pending.append(pool.submit(lambda task: [function(one) for one in task], task))
-            if not task or len(pending) > 2 * workers:
+        for task in batched(inputs, inputs_a_task):
+            pending.append(pool.submit(list, map(function, task)))
+            if len(pending) > 2 * workers:
                 yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
 
 
 def _one_thread() -> None:

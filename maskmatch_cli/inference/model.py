@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import batched
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from maskmatch_cli.inference.inputs import Inputs, find_images
 from maskmatch_cli.models.build import stored_classifier
 from maskmatch_cli.models.classifier import Classifier
 from maskmatch_cli.runs.checkpoint import Checkpoint, open_checkpoint
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -94,13 +92,12 @@ class Model:
         except Unreadable as error:
             return error
 
-    def answers(
+    def answers[T](
         self, keys: Iterable[T], prepare: Callable[[T], Tensor | Unreadable]
     ) -> Iterator[tuple[T, Answer | Unreadable]]:
         """Each key with the answer for the input that `prepare` makes of it."""
         # Decoding and the model take turns in large chunks, because they slow each other when they share cores.
-        size, keys = chunk_size(self.preprocessing.image_size, self.hardware), iter(keys)
-        while chunk := list(islice(keys, size)):
+        for chunk in batched(keys, chunk_size(self.preprocessing.image_size, self.hardware)):
             inputs = list(in_parallel(prepare, chunk) if len(chunk) > 1 else map(prepare, chunk))
             results: Iterator[Answer] = iter(())
             if images := [image for image in inputs if isinstance(image, Tensor)]:

@@ -39,5 +39,5 @@ def _unlabeled_folders(ledger: "Ledger", changes: Changes) -> dict[int, Entry]:
     first: dict[int, int] = {}  # by folder
     for image in np.flatnonzero(ledger.shown & (place >= 0) & ~np.isin(place, place[picked])).tolist():
         if image not in changes and ledger.entry(image) == Entry():
-            first.setdefault(place[image], image)
+            first.setdefault(int(place[image]), image)
     return dict.fromkeys(first.values(), Entry(chosen=PICKED))

@@ -97,7 +97,7 @@ def answer_held_out(models: list[Model], data: str | Path | None) -> tuple[list[
     def scored(model: Model, untrained: list[str], store: Store, answers: list[Answer]) -> Scored:
         def pixels(at: int) -> np.ndarray:
             p = model.preprocessing
-            return p.apply(store.pixels(kept[at]))[p.rgb].permute(1, 2, 0).numpy()
+            return p.apply(store.pixels(int(kept[at])))[p.rgb].permute(1, 2, 0).numpy()
 
         numbers = {name: number for number, name in enumerate([*model.classes, *untrained])}
         labels = np.array([numbers[names[row]] for row in kept])

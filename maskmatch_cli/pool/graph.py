@@ -168,7 +168,8 @@ def _approximate(queries: Tensor, vectors: Tensor, k: int, searched: int) -> tup
 
 def _cell_centres(vectors: Tensor, count: int) -> Tensor:
     """Spherical k-means on a sample: [count, D]."""
-    sample = vectors[np.random.default_rng(0).permutation(len(vectors))[: _SAMPLE_A_CELL * count]]
+    order = torch.from_numpy(np.random.default_rng(0).permutation(len(vectors)))
+    sample = vectors[order[: _SAMPLE_A_CELL * count]]
     centres = sample[:count]
     for _ in range(_K_MEANS_STEPS):
         centres = F.normalize(centres.index_add(0, (sample @ centres.T).argmax(1), sample), dim=1)

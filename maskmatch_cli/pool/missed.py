@@ -19,7 +19,8 @@ class Hierarchy:
     def __init__(self, index: PoolIndex) -> None:
         self._space = index.spaces.get("final", index.spaces["all"])
         vectors = self._space.vectors()
-        sample = vectors[np.sort(np.random.default_rng(0).permutation(len(vectors))[:_SAMPLE])]
+        chosen = np.sort(np.random.default_rng(0).permutation(len(vectors))[:_SAMPLE])
+        sample = vectors[torch.from_numpy(chosen)]
         self._leaf = torch.cat([(part @ sample.T).argmax(1) for part in vectors.split(4096)]).numpy()
         merges = linkage(squareform(torch.cdist(sample, sample).nan_to_num_().numpy(), checks=False), "average")
         # Number the leaves from left to right. Each node then covers a span of them.
@@ -46,5 +47,5 @@ class Hierarchy:
 
     def _members(self, node: int) -> np.ndarray:
         members = np.flatnonzero((self._leaf >= self._start[node]) & (self._leaf < self._end[node]))
-        vectors = self._space.smoothed[members].float()
+        vectors = self._space.smoothed[torch.from_numpy(members)].float()
         return members[(vectors @ vectors.mean(0)).argsort(descending=True, stable=True).numpy()]

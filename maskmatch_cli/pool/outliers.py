@@ -74,7 +74,7 @@ def fit_rejection(
     if tuned and len(features) >= _FEWEST_TO_WHITEN and features.shape[1] < capacity // 2:
         # Whitening draws together the images that it is fitted to, so the others set the threshold.
         fitted, scored = np.array_split(np.random.default_rng(0).permutation(scored), 2)
-        whitening, capacity = _whitening(features[fitted]), capacity - features.shape[1]
+        whitening, capacity = _whitening(features[torch.from_numpy(fitted)]), capacity - features.shape[1]
         features, unknown = features @ whitening.float(), unknown @ whitening.float()
     vectors, unknown = (F.normalize(one, dim=1).half().float() for one in (features, unknown[: capacity // 4]))
     stored = _evenly_by_class(classes, capacity - len(unknown))

@@ -87,7 +87,7 @@ def ridge(vectors: Tensor, labels: Labels, trusted: np.ndarray, penalty: float) 
     held_out = (inputs @ weights - leverage * targets) / (1 - leverage)
     groups = labels.group_numbers()
     for group in np.flatnonzero(np.bincount(groups) > 1):  # the same formula, for leaving out several at once
-        at = np.flatnonzero(groups == group)
+        at = torch.from_numpy(np.flatnonzero(groups == group))
         hat = inputs[at] @ solved[:, at] * used[at].T
         held_out[at] = torch.linalg.solve(torch.eye(len(at)) - hat, inputs[at] @ weights - hat @ targets[at])
     counts, others = targets.sum(0), torch.from_numpy(labels.others(trusted))

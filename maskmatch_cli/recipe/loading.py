@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import tomli
 from pydantic import ValidationError
@@ -18,7 +18,6 @@ from maskmatch_cli.recipe.schema import BENCHMARKS, Recipe, ResolvedRecipe
 from maskmatch_cli.suffixes import DATA_SUFFIXES
 
 Tables = dict[str, Any]
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 DATA_PATH_KEYS = ("source", "labels", "unlabeled", "test")
 # These keys choose what the rest of their table means, so a new value discards the inherited table.
@@ -69,7 +68,7 @@ def stored_recipe(tables: Tables, origin: str) -> ResolvedRecipe:
     return _validate(ResolvedRecipe, tables, origin)
 
 
-def _validate(kind: type[AnyRecipe], tables: Tables, origin: str) -> AnyRecipe:
+def _validate[AnyRecipe: Recipe](kind: type[AnyRecipe], tables: Tables, origin: str) -> AnyRecipe:
     try:
         return kind.model_validate(tables)
     except ValidationError as error:

@@ -1,6 +1,6 @@
 """The `[method]` table: one schema for each file in `methods/`. The defaults are USB's for images."""
 
-from typing import Annotated, ClassVar, Literal, Self, TypeAlias, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -9,7 +9,7 @@ from maskmatch_cli.recipe.fields import AUTO, Auto, BelowOne, Count, Positive, S
 Size = Annotated[Count, Field(le=8192)]
 Temperature = Annotated[float, Field(ge=0.001, le=100)]
 Alpha = Annotated[float, Field(ge=0.01, le=100)]
-Average: TypeAlias = BelowOne | Auto
+type Average = BelowOne | Auto
 
 
 class MethodTable(Table):

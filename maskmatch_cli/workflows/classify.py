@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 from maskmatch_cli.console import counted, notice
@@ -78,7 +78,7 @@ def closing_lines(model: Model, counts: Counts) -> list[str]:
 
 def _shared(model: Model, items: Iterable[Item]) -> Iterator[tuple[Item, Answer | Unreadable]]:
     """The ranks take turns at the chunks that one process would form, so that each image has the same batch."""
-    size, items = chunk_size(model.preprocessing.image_size, model.hardware), iter(items)
-    while turn := list(islice(items, size * ranks.count())):
+    size = chunk_size(model.preprocessing.image_size, model.hardware)
+    for turn in batched(items, size * ranks.count()):
         own = [answer for _, answer in model.outputs(turn[size * ranks.rank() :][:size])]
         yield from zip(turn, (answer for part in ranks.from_all(own) for answer in part), strict=True)

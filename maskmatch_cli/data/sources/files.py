@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from maskmatch_cli.data.items import Item, Source
@@ -115,5 +114,5 @@ def _is_mask(item: Callable[[str], Item], name: str) -> bool:
         colours = image.convert("RGB").getcolors(256) or []
     except Exception:  # decoding will say what is wrong with it
         return False
-    commonest = np.sort([count for count, _ in colours])[-4:]
-    return commonest.sum() >= 0.9 * image.width * image.height
+    commonest = sorted(count for count, _ in colours)[-4:]
+    return sum(commonest) >= 0.9 * image.width * image.height
