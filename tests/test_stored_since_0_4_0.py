@@ -20,7 +20,9 @@ def copied(isolated, request):
 def test_the_same_command_resumes_a_stopped_run_as_it_began(cli):
     (stopped,) = Path("runs").iterdir()
     assert f"Resuming {stopped} at step 3 of train" in cli("train", "photos.toml").err
-    assert_close(weights(stopped), weights("finished"), rtol=0, atol=1e-4)
+    for name, then in weights("finished").items():
+        # L-BFGS fits the head, and where it ends depends a little on torch's release.
+        assert_close(weights(stopped)[name], then, rtol=0, atol=5e-3 if name.startswith("head.") else 1e-4)
     assert "already finished" in cli("train", "photos.toml").err
 
 
