@@ -1,3 +1,29 @@
-from maskmatch_cli.cli import main
+"""The `maskmatch` program."""
 
-main()
+import atexit
+import os
+import sys
+
+
+def run() -> None:
+    """Ends without Python's teardown, which takes most of a second to free torch's objects."""
+    status: object = None
+
+    @atexit.register  # before the imports, so that it runs after every other exit handler
+    def end_at_once() -> None:
+        if isinstance(status, int):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    from maskmatch_cli.cli import main
+
+    try:
+        main()
+    except SystemExit as ending:
+        status = ending.code
+        raise
+
+
+if __name__ == "__main__":
+    run()

@@ -1,7 +1,10 @@
 """`predict --sort`, images in memory, and what `eval` says of one model and of two."""
 
 import io
+import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -124,3 +127,13 @@ def test_eval_compares_two_models_by_class_name_on_images_new_to_both(cli, train
     assert "B is better" in cli("eval", "two", trained.checkpoint, "--data", trained.photos / "test").out
     shown = cli("eval", "two", "--data", trained.photos / "test", "--sheet", "worst.sheet.png").out
     assert "fox, taken for" in shown and "Precision" in shown and Image.open("worst.sheet.png").width > 1000
+
+
+def test_the_program_ends_with_its_whole_output_and_its_status(trained):
+    def predict(run):
+        command = [sys.executable, "-m", "maskmatch_cli", "predict", run, trained.photos / "test", "--json"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    done, refused = predict(trained.folder), predict("nowhere")
+    assert done.returncode == 0 and len(json.loads(done.stdout)) == 24 and "leaked" not in done.stderr
+    assert refused.returncode == 2 and refused.stderr.splitlines()[-1].endswith("run folder.")

@@ -1,6 +1,5 @@
 """The `maskmatch` command. Each module imports what is heavy inside its command, so that help is instant."""
 
-import atexit
 import gc
 import io
 import sys
@@ -55,10 +54,8 @@ def _options(
 
 
 def main() -> None:
-    # Importing torch creates a million objects that live to the end. Searching them for cycles, during the
-    # import and again at exit, would cost every command over a second.
+    # Importing torch creates a million objects that live to the end. Searching them often for cycles would slow it.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that its encoding lacks must not end the command
         # Redirected, it would have the ANSI code page on Windows.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
