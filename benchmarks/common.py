@@ -1,6 +1,7 @@
 """What the benchmark scripts share."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+if sys.platform == "linux":  # by Python's default, each of a peer's loader workers would first import torch again
+    multiprocessing.set_start_method("fork", force=True)
 
 # A model so small that a timing is that of the data path.
 TINY_MODEL = {"model.name": "test_vit", "model.pretrained": False, "model.image_size": 32, "model.patch_size": 16}
