@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 
 
 def run() -> None:
@@ -11,10 +12,11 @@ def run() -> None:
 
     @atexit.register  # before the imports, so that it runs after every other exit handler
     def end_at_once() -> None:
-        if isinstance(status, int):
+        with suppress(OSError, AttributeError):  # a full or closed output is left to the teardown, which reports it
             sys.stdout.flush()
             sys.stderr.flush()
-            os._exit(status)
+            if isinstance(status, int):
+                os._exit(status)
 
     from maskmatch_cli.cli import main
 
