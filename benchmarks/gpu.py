@@ -1,4 +1,4 @@
-"""The default model on a CUDA card, with random weights and 2,000 generated photos: the GPU tables of docs/speed.md.
+"""The default model on a CUDA card, with random weights and 2,000 generated photos. It has never run on one.
 
 python benchmarks/gpu.py [commands] [steps] [predict] [cards]
 """
@@ -89,8 +89,11 @@ def predict(photos: Path) -> None:
         for images, _ in torch.utils.data.DataLoader(folder, 128, num_workers=os.cpu_count(), pin_memory=True):
             model.classifier.backbone(images.to("cuda", non_blocking=True)).argmax(1).cpu()
 
-    for name, work in (("predict", lambda: list(model.predict(paths * 5))), ("timm", plain)):
-        assert name == "timm" or len(work()) == len(folder)
+    def ours():
+        return list(model.predict(paths * 5))
+
+    assert len(ours()) == len(folder)
+    for name, work in (("predict", ours), ("timm", plain)):
         print(f"{name}: {len(folder) / min(timed(work, 'cuda') for _ in range(2)):,.0f} images/s")
 
 
