@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from maskmatch_cli.workflows.predict import predict
     from maskmatch_cli.workflows.train import train
 
-__version__ = "0.6.0"
+__version__ = "0.6.1"
 __all__ = ["RunFailed", "UserError", "load", "predict", "train"]
 
 _MODULES = {"load": "inference.model", "predict": "workflows.predict", "train": "workflows.train"}

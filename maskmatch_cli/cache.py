@@ -1,20 +1,23 @@
 """The cache folder, and files that are computed once, checked when they are read, and rebuilt if damaged."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
+from maskmatch_cli.console import notice
 from maskmatch_cli.files import replacing
 
 Arrays = dict[str, np.ndarray]
 
 SOURCE_NOTE = "source"  # a file in each folder of `images`, with the path that the images came from
+_SECONDS_OF_SILENT_WAIT = 1
 
 
 def cache_root() -> Path:
@@ -28,6 +31,19 @@ def cache_folder(*parts: str) -> Path:
     if os.access(folder, os.W_OK):
         os.utime(folder)
     return folder
+
+
+@contextmanager
+def cache_lock(path: Path, work: str) -> Iterator[None]:
+    """Holds the lock file at `path`. After a moment it says that it waits for another command's `work`."""
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(timeout=_SECONDS_OF_SILENT_WAIT)
+    except Timeout:
+        notice(f"Waiting for another maskmatch command, which is {work}.")
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def cache_key(*parts: object) -> str:
@@ -62,7 +78,7 @@ def _checksum_file(path: Path) -> Path:
 def cached_file(kind: str, name: str, write: Callable[[BinaryIO], None]) -> Path:
     """A file that `write` fills, unless an intact one is there already."""
     folder = cache_folder(kind, Path(name).stem)
-    with FileLock(folder / "lock"):
+    with cache_lock(folder / "lock", "working on the same data"):
         if not is_intact(path := folder / name):
             with replacing(path) as file:
                 write(file)

@@ -1,12 +1,18 @@
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
 
 import pytest
-from helpers import TINY, assert_same_run, dataset_of, photo_folder, save, sets, write
+from helpers import TINY, assert_same_run, dataset_of, photo_folder, save, sets, weights, write
+from torch.testing import assert_close
 
 import maskmatch_cli
+from maskmatch_cli import cache
 from maskmatch_cli.pool import embeddings
+from maskmatch_cli.workflows.cache import clear
 
 QUICK = TINY | {"train.effort": "quick"}
 DAMAGE = {
@@ -42,6 +48,46 @@ def test_new_images_are_appended(monkeypatch):
     for file, (inode, before) in stores.items():
         assert file.stat().st_ino == inode and file.read_bytes().startswith(before)
         assert file.stat().st_size == len(before) * 45 // 42
+
+
+@pytest.fixture
+def embedding(monkeypatch):
+    """A run on `p` that stays in its embedding until `go_on` is set. `saved` has the size of every run's shards."""
+    begun, go_on, saved, save_shard = Event(), Event(), [], embeddings._save_shard
+
+    def held_up(folder, digests, values):
+        if not begun.is_set():
+            begun.set()
+            go_on.wait(60)
+        saved.append(len(digests))
+        return save_shard(folder, digests, values)
+
+    monkeypatch.setattr(embeddings, "_save_shard", held_up)
+    with ThreadPoolExecutor() as threads:
+        run = threads.submit(maskmatch_cli.train, photo_folder(Path("p")), "first", QUICK)
+        assert begun.wait(60)
+        yield SimpleNamespace(run=run, go_on=go_on, saved=saved)
+        go_on.set()
+
+
+def test_other_data_does_not_wait_for_an_embedding(embedding):
+    maskmatch_cli.train(shutil.copytree("p", "q"), "second", QUICK)
+    assert not embedding.run.done() and len(list(Path(".cache/embeddings").iterdir())) == 1
+    embedding.go_on.set()
+    assert_close(weights(embedding.run.result().folder), weights("second"))
+
+
+def test_the_same_data_waits_says_so_and_is_embedded_once(monkeypatch, embedding):
+    said = []
+    monkeypatch.setattr(cache, "notice", lambda text: said.append(text) or embedding.go_on.set())
+    maskmatch_cli.train("p", "second", QUICK)
+    assert said[0] == "Waiting for another maskmatch command, which is embedding the same images."
+    assert embedding.run.result() and embedding.saved == [42]
+
+
+def test_clearing_spares_an_embedding_under_way(embedding):
+    clear()
+    assert len(list(Path(".cache/embeddings").iterdir())) == 1
 
 
 def test_show_prune_and_clear(cli):

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from filelock import FileLock
 from xxhash import xxh3_64_hexdigest
 
-from maskmatch_cli.cache import cache_folder, is_intact, record_checksum
+from maskmatch_cli.cache import cache_folder, cache_lock, is_intact, record_checksum
 from maskmatch_cli.console import notice, progress
 from maskmatch_cli.errors import UserError, first_line
 from maskmatch_cli.files import is_full_disk
@@ -23,7 +22,7 @@ def download(url: str, checksum: str | None = None, *, advice: str) -> Path:
     folder = cache_folder("downloads")
     path = folder / pooch.utils.unique_file_name(url)
     try:
-        with FileLock(folder / "lock"):
+        with cache_lock(folder / "lock", "downloading"):
             if not is_intact(path):
                 if not checksum:  # with one, pooch checks a file that is there
                     path.unlink(missing_ok=True)

@@ -13,10 +13,9 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from xxhash import xxh3_64_intdigest
 
-from maskmatch_cli.cache import SOURCE_NOTE, cache_folder, cache_key
+from maskmatch_cli.cache import SOURCE_NOTE, cache_folder, cache_key, cache_lock
 from maskmatch_cli.console import counted, notice, progress
 from maskmatch_cli.data.items import Items, Unreadable
 from maskmatch_cli.data.reading import (
@@ -61,6 +60,7 @@ class Store:
         self.data = np.memmap(path, np.uint8, "r") if index["shape"].any() else np.zeros(1, np.uint8)
         self._path, self._items, self._decoding = path, items, decoding
         self._checked = np.zeros(len(index), bool)
+        self.source_key = path.parent.name
 
     @property
     def nbytes(self) -> int:
@@ -90,7 +90,7 @@ def open_store(source: str, items: Items, decoding: Decoding, quiet: bool = Fals
     folder = cache_folder("images", cache_key(source))
     path = folder / f"{cache_key(_VERSION, decoding.key())}.pixels"
     stamps = np.fromiter((xxh3_64_intdigest(item.stamp.encode(errors="replace")) for item in items), np.uint64)
-    with FileLock(folder / "lock"):
+    with cache_lock(folder / "lock", "decoding the same images"):
         (folder / SOURCE_NOTE).write_bytes(os.fsencode(source))
         records = _read_records(path)
         known = _Lookup(records, "stamp").find(stamps)

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from maskmatch_cli.cache import cache_folder, cache_key, checksum
+from maskmatch_cli.cache import cache_folder, cache_key, cache_lock, checksum
 from maskmatch_cli.console import progress
 from maskmatch_cli.data.images import Images
 from maskmatch_cli.devices import ranks
@@ -41,9 +40,12 @@ class Embeddings:
         self._wanted, first, self._inverse = np.unique(self.digests, return_index=True, return_inverse=True)
         self._shards: list[Path] = []
         self._places = np.full((len(self._wanted), 2), -1)  # shard, and row in it
-        with FileLock(folder / "lock"):
-            for path in sorted(folder.glob("*.npy")):
-                self._add_shard(path)
+        self._add_shards(folder)
+        if (self._places >= 0).all():
+            return
+        # All data sets share an encoder's folder. Each has its own lock, so that none waits for another.
+        with cache_lock(folder / f"{images.store.source_key}.lock", "embedding the same images"):
+            self._add_shards(folder)  # those written while this waited
             if len(missing := rows[np.sort(first[self._places[:, 0] < 0])]):
                 self._embed(classifier, images, missing, hardware, folder)
 
@@ -67,15 +69,19 @@ class Embeddings:
         with torch.no_grad():
             return torch.cat([classifier.logits_from(part).cpu() for part in parts])
 
+    def _add_shards(self, folder: Path) -> None:
+        for path in sorted(set(folder.glob("*.npy")) - set(self._shards)):
+            self._add_shard(path)
+
     def _add_shard(self, path: Path) -> None:
         """Notes which of the wanted images it holds. A damaged shard is removed, so its images are embedded again."""
         if not len(digests := _digests_in(path)):
-            return path.unlink()
+            return path.unlink(missing_ok=True)
         at = np.searchsorted(self._wanted, digests).clip(max=len(self._wanted) - 1)
         if not len(hits := np.flatnonzero(self._wanted[at] == digests)):
             return
         if checksum(path) != path.stem:
-            return path.unlink()
+            return path.unlink(missing_ok=True)
         self._places[at[hits], 0], self._places[at[hits], 1] = len(self._shards), hits
         self._shards.append(path)
 
@@ -152,6 +158,6 @@ def _save_shard(folder: Path, digests: np.ndarray, values: np.ndarray) -> Path:
     shard["digest"], shard["values"] = digests, values
     np.save(content := io.BytesIO(), shard)
     path = folder / f"{xxh3_64_hexdigest(content.getbuffer())}.npy"
-    with replacing(path) as file:
+    with cache_lock(folder / "lock", "saving embeddings"), replacing(path) as file:
         file.write(content.getbuffer())
     return path

@@ -69,8 +69,9 @@ def _remove(entry: Path) -> int:
         entry.unlink()
         return size
     try:
-        with FileLock(entry / "lock", timeout=0):
-            pass
+        for path in entry.glob("*lock"):
+            with FileLock(path, timeout=0):
+                pass
     except Timeout:
         return 0
     shutil.rmtree(entry)

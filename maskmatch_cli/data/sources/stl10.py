@@ -4,10 +4,9 @@ import tarfile
 import zlib
 from pathlib import Path
 
-from filelock import FileLock
 from torchvision.datasets import STL10
 
-from maskmatch_cli.cache import cache_folder, cache_key, is_intact, record_checksum
+from maskmatch_cli.cache import cache_folder, cache_key, cache_lock, is_intact, record_checksum
 from maskmatch_cli.data.items import Source
 from maskmatch_cli.data.sources.tree import file_stamp
 from maskmatch_cli.errors import UserError, first_line
@@ -37,7 +36,7 @@ def list_stl10(path: Path) -> Source:
 
 def _unpacked(archive: Path) -> Path:
     root = cache_folder("unpacked", cache_key(file_stamp(archive)))
-    with FileLock(root / "lock"):
+    with cache_lock(root / "lock", "unpacking the same archive"):
         if not is_intact(root / STL10.base_folder):
             with tarfile.open(archive, "r|gz") as file:
                 file.extractall(root, filter="data")
